@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use segtrace::probes::capture::Capture;
+use segtrace::model::capture::Capture;
 use segtrace::stacks::python_lines::Format;
 use segtrace::stacks::python_objects::Objects;
 use segtrace_common::PythonRuntime;

@@ -6,8 +6,8 @@ use std::fs::File;
 use std::sync::LazyLock;
 
 use procfs::process::{MMPermissions, MMapPath, Process};
-use segtrace::probes::capture::{Capture, Region, RegionFile, ThreadCapture};
-use segtrace::probes::job_files::JobFiles;
+use segtrace::model::capture::{Capture, Region, RegionFile, ThreadCapture};
+use segtrace::job_files::JobFiles;
 use segtrace::stacks::{self, Modules, Unwinder};
 use segtrace_common::{FileKey, Registers, vm};
 

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use segtrace::probes::gpu::xid;
+use segtrace::model::gpu::xid;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for start in ["", "NVRM: Xid (", "4,1,2,-;NVRM: Xid (PCI:0000:3b:00): "] {

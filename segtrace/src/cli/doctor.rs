@@ -10,7 +10,7 @@ use anyhow::Result;
 use nix::unistd::{AccessFlags, access};
 use serde::Serialize;
 
-use crate::probes::gpu::{inventory, kernel_log};
+use crate::host::{gpus, kernel_log};
 use crate::probes::kernel::{self, HOOKS, requirements};
 use crate::probes::libraries::return_check;
 use crate::probes::libraries::uprobes::{Maps, Program};
@@ -82,7 +82,7 @@ fn kernel_check() -> Check {
         .and_then(|btf| requirements::kernel_offsets(&requirements::parse_btf(&btf)?))
     {
         Ok(_) => {
-            let release = crate::probes::host::describe().kernel;
+            let release = crate::host::describe().kernel;
             check(
                 "kernel",
                 Status::Ok,
@@ -160,7 +160,7 @@ fn output_check(output: &Path, privileged: bool) -> Check {
 }
 
 fn gpu_checks(privileged: bool) -> Vec<Check> {
-    let gpus = inventory::ask(std::time::Duration::from_secs(15));
+    let gpus = gpus::ask(std::time::Duration::from_secs(15));
     let mut checks = Vec::new();
     if let Some(why) = &gpus.unavailable {
         let status = if why.starts_with("no GPU") { Status::Skipped } else { Status::Warning };

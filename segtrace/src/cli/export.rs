@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::stored;
 use crate::report::Report;
+use crate::service::say;
 use crate::views::{folded, html, json, perfetto, pprof};
 
 #[derive(Debug, clap::Args)]
@@ -115,7 +116,7 @@ fn check_samples(reports: &[Report]) -> Result<()> {
         "this was recorded with sampling off, so there is no profile; --format perfetto has the stacks"
     );
     if profiles.all(|profile| profile.samples.is_empty()) {
-        stored::say("the profile is empty: no sample found the job on a CPU");
+        say("the profile is empty: no sample found the job on a CPU");
     }
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::stored;
-use crate::report::store;
+use crate::service::say;
+use crate::store;
 use crate::views::json;
 use crate::views::text::listing;
 
@@ -33,7 +34,7 @@ pub fn run(args: Args, output: &Path) -> Result<()> {
     if args.json {
         stored::print_bytes(|out| json::write(&overview, out))?;
     } else if found.incidents.is_empty() {
-        stored::say(&stored::none_in(&folders, &found));
+        say(&stored::none_in(&folders, &found));
     } else {
         stored::print_text(|out| listing::write(&overview, options, out))?;
     }

@@ -1,21 +1,17 @@
 //! The command line: a file for each command, wiring the other parts together.
 
 mod attach;
-mod debug_files;
 mod doctor;
 pub mod export;
 mod generate;
-mod launch;
 pub mod list;
 mod profile;
 pub mod show;
 mod stored;
 mod variables;
 mod watch;
-mod watching;
 
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,14 +20,16 @@ use anyhow::{Result, bail};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::watching::sampling::{naming, unwinding};
-use crate::probes::gpu::inventory;
+use crate::collector::sampling::{naming, unwinding};
+use crate::collector::{self, launch};
+use crate::host::gpus;
+use crate::job_files::inspector;
+use crate::probes::libraries::return_check;
 use crate::probes::libraries::uprobes::links;
-use crate::probes::libraries::{inspector, return_check};
 use crate::report::Report;
-use crate::report::store::sweeper;
-use crate::views::inert;
-use crate::worker;
+use crate::sandbox;
+use crate::service::say;
+use crate::store::sweeper;
 
 const BAD_USAGE: u8 = 2;
 
@@ -53,7 +51,7 @@ struct Cli {
     output: PathBuf,
 
     #[command(flatten)]
-    recording: watching::Recording,
+    recording: collector::Recording,
 
     /// Print diagnostics, those of the kernel programs too
     #[arg(short, long, global = true)]
@@ -92,7 +90,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
-    let outcome = if arguments.next().is_some_and(|first| first == worker::ARGUMENT) {
+    let outcome = if arguments.next().is_some_and(|first| first == sandbox::ARGUMENT) {
         serve(arguments.next().unwrap_or_default())
     } else {
         parse_and_run()
@@ -127,9 +125,9 @@ fn run(cli: Cli) -> Result<ExitCode> {
         env_logger::Builder::new().filter_module("segtrace", log::LevelFilter::Debug).init();
     }
     let (output, done) = (&cli.output, |()| ExitCode::SUCCESS);
-    let named = watching::Settings {
+    let named = collector::Settings {
         output: output.clone(),
-        scope: watching::Scope::Named,
+        scope: collector::Scope::Named,
         recording: cli.recording,
         limits: None,
         profile_every: None,
@@ -167,21 +165,16 @@ fn usage_error(kind: ErrorKind, message: &str) -> ! {
 fn serve(role: OsString) -> Result<ExitCode> {
     match role.to_str() {
         Some(inspector::ROLE) => inspector::serve()?,
-        Some(inventory::ROLE) => inventory::serve()?,
+        Some(gpus::ROLE) => gpus::serve()?,
         Some(links::ROLE) => links::serve()?,
         Some(return_check::ROLE) => return_check::serve()?,
         Some(unwinding::ROLE) => unwinding::serve()?,
         Some(naming::ROLE) => naming::serve()?,
         Some(sweeper::ROLE) => sweeper::serve()?,
-        Some(watching::resolver::ROLE) => watching::resolver::serve()?,
-        _ => bail!("{} is for segtrace's own use", worker::ARGUMENT),
+        Some(collector::resolver::ROLE) => collector::resolver::serve()?,
+        _ => bail!("{} is for segtrace's own use", sandbox::ARGUMENT),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// One line of segtrace's own on stderr. It may quote a job's text, and stderr may be closed.
-fn say(message: impl Display) {
-    _ = io::stderr().write_all(format!("segtrace: {}\n", inert(&message.to_string())).as_bytes());
 }
 
 #[cfg(test)]

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::export::{Destination, Format};
-use super::watching::signals::{self, STOP, Signals};
-use super::watching::{self, Recording, Sampling, Settings, Watcher, parse_span};
-use super::{say, stored};
-use crate::probes::event::BootTime;
-use crate::probes::existing;
-use crate::views;
+use super::stored;
+use crate::collector::signals::{self, STOP, Signals};
+use crate::collector::{self, Collector, Recording, Sampling, Settings, parse_span};
+use crate::model::BootTime;
+use crate::service::say;
+use crate::{live, views};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 
@@ -42,17 +42,17 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
     let recording =
         Recording { window: Some(args.duration), sampling: args.sampling }.or(settings.recording);
     ensure!(recording.frequency() != 0, "a profile needs samples: give a --frequency above 0");
-    let pid = existing::process_of(args.pid)?;
+    let pid = live::process_of(args.pid)?;
     let format = args.format.or_else(|| args.file.as_deref().map(format_by_name));
     let destination =
         format.map(|format| Destination::new(format, args.file.clone())).transpose()?;
     let settings = Settings { recording, ..settings };
     signals::block(&STOP)?;
-    let report = watching::block_on(async {
+    let report = collector::block_on(async {
         let stop = Signals::listen(&STOP)?;
-        let mut watcher = Watcher::start(&settings)?;
-        watcher.watch(&[pid], true).await?;
-        let root = watcher.process(pid).map(|process| process.id).with_context(|| {
+        let mut collector = Collector::start(&settings)?;
+        collector.watch(&[pid], true).await?;
+        let root = collector.process(pid).map(|process| process.id).with_context(|| {
             format!("process {pid} has already ended: profile a job that is running")
         })?;
         let started = BootTime::now();
@@ -63,9 +63,9 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
                 _ = stop.next() => {}
             }
         };
-        watcher.run_until(end, |watcher| watcher.live_pids().next().is_none()).await;
-        let report = watcher.snapshot(root, started).await;
-        watcher.finish(watching::UNHURRIED).await;
+        collector.run_until(end, |collector| collector.live_pids().next().is_none()).await;
+        let report = collector.snapshot(root, started).await;
+        collector.finish(collector::UNHURRIED).await;
         report
     })?;
     match destination {

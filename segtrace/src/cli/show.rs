@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{debug_files, stored};
+use super::stored;
+use crate::stacks::debug_files;
 use crate::views::{TRACE_FILE, json, text};
 
 #[derive(Debug, clap::Args)]

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 
 use crate::report::Report;
-use crate::report::store::{self, Listing, ReadError};
+use crate::service::say;
+use crate::store::{self, Listing, ReadError};
 use crate::views::{inert, units};
 
 /// Reads the incident that `name` means, or else the newest one. Also returns where it lies.
@@ -50,11 +51,6 @@ pub fn mention_skipped(listing: &Listing) {
         let count = units::counted(listing.denied, "incident");
         say(&format!("skipped {count} of other users; sudo shows all"));
     }
-}
-
-/// Tells the user something on stderr, if anyone still listens there.
-pub fn say(message: &str) {
-    let _ = writeln!(io::stderr(), "segtrace: {}", inert(message));
 }
 
 /// A parser's message may quote the file.

@@ -8,13 +8,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use nix::unistd::User;
 
-use super::say;
-use super::watching::service::Announcer;
-use super::watching::service::metrics::{self, Counters, Scrapes};
-use super::watching::service::on_incident::{Hook, OnIncident};
-use super::watching::service::supervisor::Supervisor;
-use super::watching::signals::{self, STOP, Signals};
-use super::watching::{self, Limits, Recording, Scope, Selection, Settings, Watcher};
+use crate::collector::signals::{self, STOP, Signals};
+use crate::collector::{self, Collector, Limits, Recording, Scope, Selection, Settings};
+use crate::service::metrics::{self, Counters, Scrapes};
+use crate::service::on_incident::{Hook, OnIncident};
+use crate::service::supervisor::Supervisor;
+use crate::service::{Announcer, say};
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
@@ -79,11 +78,11 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
     signals::block(&STOP)?;
     let scrapes = args.metrics.map(|address| Scrapes::listen(address, counters.clone()));
     let mut scrapes = scrapes.transpose()?.unwrap_or_default();
-    watching::block_on(async {
+    collector::block_on(async {
         let stop = Signals::listen(&STOP)?;
-        let mut watcher =
-            Watcher::start(&settings)?.announcing(Announcer::new(counters, hook.clone()));
-        watcher.watch(&[], true).await?;
+        let mut collector =
+            Collector::start(&settings)?.announcing(Announcer::new(counters, hook.clone()));
+        collector.watch(&[], true).await?;
         let output = settings.output.display();
         say(format_args!(
             "watching this host, with history for {followed}; incidents go to {output}"
@@ -91,15 +90,15 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         supervisor.tell_ready();
         loop {
             tokio::select! {
-                () = watcher.wait() => watcher.advance(),
+                () = collector.wait() => collector.advance(),
                 // The client may have left.
-                scrape = scrapes.next() => drop(scrape.send(watcher.readings())),
+                scrape = scrapes.next() => drop(scrape.send(collector.readings())),
                 signal = stop.next() => break signal.map(drop)?,
             }
         }
         drop(scrapes);
         supervisor.tell_stopping();
-        watcher.finish(watching::UNHURRIED).await;
+        collector.finish(collector::UNHURRIED).await;
         if let Some(hook) = hook {
             hook.finish().await;
         }
@@ -108,7 +107,7 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
 }
 
 fn parse_period(text: &str) -> Result<Duration> {
-    let period = watching::parse_span(text)?;
+    let period = collector::parse_span(text)?;
     ensure!(period >= Duration::from_secs(1), "the least is 1s");
     Ok(period)
 }

@@ -3,8 +3,8 @@
 use segtrace_common::PAGE_SIZE;
 
 use super::aborts::FIND_HEAP_DAMAGE;
-use super::x86_64::{Access, Action};
 use super::{Case, frames, pointers};
+use crate::arch::instructions::{Access, Action};
 use crate::report::{Cause, Confidence, FoundBy, Verdict, names};
 
 /// No program is linked or mapped below this.

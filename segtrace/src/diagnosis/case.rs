@@ -2,7 +2,7 @@
 
 use super::frames;
 use super::space::Space;
-use super::x86_64::{Access, Instruction};
+use crate::arch::instructions::{Access, Instruction};
 use crate::report::{Fault, Frame, Module, Process, Report, Sender, Thread};
 
 pub struct Case<'a> {

@@ -1,7 +1,7 @@
 //! Mapped files that could not supply a page.
 
 use super::Case;
-use super::x86_64::Action;
+use crate::arch::instructions::Action;
 use crate::report::{Cause, Confidence, MappedFile, Verdict, units};
 
 /// The file that a bus error lay in, and where in it.

@@ -28,7 +28,6 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod verdict;
-mod x86_64;
 
 use self::case::Case;
 use self::space::Space;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use segtrace_common::PAGE_SIZE;
 
 use super::verdict::listed;
-use super::x86_64::{FRAME_POINTER, STACK_POINTER};
 use super::{Case, frames};
+use crate::arch::instructions::{FRAME_POINTER, STACK_POINTER};
 use crate::report::{Cause, Confidence, Frame, Verdict, names, units};
 
 /// How far below the stack pointer code reaches: the red zone, probes, and a signal's frame.

@@ -4,8 +4,8 @@ use segtrace_common::PAGE_SIZE;
 
 use super::addresses::{MAP_FAILED, is_null};
 use super::space::Span;
-use super::x86_64::{Access, Action, is_canonical};
 use super::{Case, frames};
+use crate::arch::instructions::{Access, Action, is_canonical};
 use crate::report::{Cause, Frame, Verdict, names, units};
 
 /// Nearer than this to valid memory, a wrong index is a far better guess than a flipped bit.

@@ -1,4 +1,4 @@
-//! Turns records into events.
+//! Queue records into events.
 
 use std::collections::HashMap;
 
@@ -7,14 +7,15 @@ use segtrace_common::{
     ReserveRecord, ResetRecord, SignalDeliveredRecord, SignalSentRecord, SocketRecord,
 };
 
-use super::capture::{Assembler, Memory};
-use super::event::{
-    BootTime, Call, Connection, Event, Identity, Program, Reservation, Return, SendingThread,
-    SentSignal, What,
-};
-use super::libraries::functions::Function;
+use super::assembler::Assembler;
 use super::record::{self, Record};
-use super::{names, program};
+use crate::model::event::{
+    Call, Connection, Event, Identity, Program, Reservation, Return, SendingThread, SentSignal,
+    What,
+};
+use crate::model::gpu::functions::Function;
+use crate::model::memory::Memory;
+use crate::model::{BootTime, names, program};
 
 /// The kernel's own codes for a call that a signal interrupted.
 const RESTART_ERRNOS: std::ops::RangeInclusive<i32> = 512..=516;

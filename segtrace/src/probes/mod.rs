@@ -1,21 +1,11 @@
 //! Loads and attaches the kernel programs, and turns their records into typed events.
 
-pub mod capture;
+mod assembler;
 pub mod decode;
-pub mod event;
-pub mod existing;
-pub mod gpu;
-pub mod host;
-pub mod job_files;
 pub mod kernel;
 pub mod libraries;
-pub mod names;
-mod program;
-pub mod python;
-pub mod readiness;
 pub mod record;
 mod rings;
-mod secrets;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -23,18 +13,22 @@ use anyhow::{Context, Result};
 use aya_log::EbpfLogger;
 use segtrace_common::{FileKey, Trigger};
 
-use self::capture::Region;
 use self::decode::Decoder;
-use self::event::{BootTime, Event, JobId, What};
-use self::gpu::inventory::Inventory;
-use self::gpu::kernel_log::{self, KernelLog, Sighting};
 use self::kernel::{Kernel, Reach};
-use self::libraries::inspector::Inspector;
-use self::libraries::{HeldFiles, InUse, Libraries};
-pub use self::program::HOOK_VARIABLE;
+use self::libraries::Libraries;
 use self::rings::Rings;
+use crate::host::gpus::Inventory;
+use crate::host::kernel_log::{self, KernelLog};
+use crate::host::readiness;
+use crate::job_files::HeldFiles;
+use crate::job_files::inspector::Inspector;
+use crate::live;
+use crate::model::capture::Region;
+use crate::model::event::{Event, JobId, What};
+use crate::model::files::InUse;
+use crate::model::gpu::xid::Sighting;
+use crate::model::{BootTime, User};
 use crate::report::Gpus;
-use crate::worker::User;
 
 pub struct Probes {
     kernel: Kernel,
@@ -96,7 +90,7 @@ impl Probes {
             What::Adopted(identity, _) => identity.started,
             _ => BootTime(u64::MAX),
         });
-        events.extend(existing::bound_sockets(&events));
+        events.extend(live::bound_sockets(&events));
         Ok(events)
     }
 
@@ -139,14 +133,14 @@ impl Probes {
         let pid = event.pid;
         match &mut event.what {
             What::Adopted(identity, program) => {
-                *program = existing::program(pid);
-                self.users.insert(pid, existing::user(pid, identity));
+                *program = live::program(pid);
+                self.users.insert(pid, live::user(pid, identity));
             }
             What::Executed(identity, _) | What::Forked(identity) => {
                 let known = self.users.get(&pid).or(self.users.get(&identity.parent_pid));
                 let unchanged =
                     known.filter(|user| (user.uid, user.gid) == (identity.uid, identity.gid));
-                let user = unchanged.cloned().unwrap_or_else(|| existing::user(pid, identity));
+                let user = unchanged.cloned().unwrap_or_else(|| live::user(pid, identity));
                 self.users.insert(pid, user);
             }
             What::Mapped { mapping, .. } => {

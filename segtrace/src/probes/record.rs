@@ -8,7 +8,8 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use segtrace_common::{Header, Kind, MappingRecord, MemoryRecord, PathInfo, SocketRecord};
 
-use super::event::{BootTime, CUT, Event, JobId, MappedFile, Mapping, What};
+use crate::model::BootTime;
+use crate::model::event::{CUT, Event, JobId, MappedFile, Mapping, What};
 
 /// A record, copied out of its ring.
 #[derive(Clone, Debug)]

@@ -5,9 +5,9 @@ use aya::maps::{MapData, RingBuf};
 use bytes::BytesMut;
 use tokio::io::unix::AsyncFd;
 
-use super::event::BootTime;
 use super::kernel::Kernel;
 use super::record::Record;
+use crate::model::BootTime;
 
 type Ring = AsyncFd<RingBuf<MapData>>;
 
@@ -26,7 +26,7 @@ impl Rings {
     pub fn take_from(kernel: &mut Kernel) -> Result<Self> {
         let mut take = |name: &str| -> Result<Ring> {
             let map = kernel.ebpf.take_map(name).with_context(|| format!("no map {name}"))?;
-            Ok(super::readiness::when_readable(RingBuf::try_from(map)?)?)
+            Ok(crate::host::readiness::when_readable(RingBuf::try_from(map)?)?)
         };
         Ok(Self {
             events: take("EVENTS")?,

@@ -6,8 +6,8 @@ use segtrace_common::{PAGE_SIZE, PageUsage, SignalInfo};
 
 use super::history::Entry;
 use super::process::Process;
-use crate::probes::event::{BootTime, Connection, SentSignal, What};
-use crate::probes::names;
+use crate::model::event::{Connection, SentSignal, What};
+use crate::model::{BootTime, names};
 use crate::report::{
     Address, ConnectEvent, Detail, Sender, ShmAction, ShmEvent, SignalAction, SignalEvent, Usage,
 };

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use segtrace_common::{FileInfo, vm};
 
-use crate::probes::capture::{Capture, Region, RegionFile};
-use crate::probes::event::{BootTime, MappedFile, Mapping};
-use crate::probes::libraries::same_content;
-use crate::probes::names;
+use crate::model::capture::{Capture, Region, RegionFile};
+use crate::model::event::{MappedFile, Mapping};
+use crate::model::files::same_content;
+use crate::model::{BootTime, names};
 
 const REMEMBERED_UNMAPPINGS: usize = 512;
 

@@ -14,10 +14,9 @@ use super::failure::{Failure, Kind};
 use super::history::{Entry, History};
 use super::incident::{IncidentId, OpenIncident, Stage};
 use super::process::{Process, ProcessId};
-use super::scene::Scene;
-use crate::probes::capture::Capture;
-use crate::probes::event::BootTime;
-use crate::probes::names;
+use super::tracker::Tracker;
+use crate::model::capture::Capture;
+use crate::model::{BootTime, names};
 use crate::report::{self, Exit, FailedReservation, OutOfMemory, Report, Sender};
 
 /// For each of `fallout` and `others`.
@@ -62,7 +61,7 @@ pub struct Snapshot {
 
 /// What a report is written about.
 struct Subject<'a> {
-    scene: &'a Scene,
+    tracker: &'a Tracker,
     root: ProcessId,
     /// The process that the report leads with.
     first: &'a Process,
@@ -76,16 +75,16 @@ struct Subject<'a> {
 }
 
 pub fn compose(
-    scene: &Scene,
+    tracker: &Tracker,
     root: ProcessId,
     incident: &OpenIncident,
     stage: Stage,
 ) -> Option<Incident> {
-    let (origin, time) = (scene.processes.get(incident.origin().process)?, incident.time());
+    let (origin, time) = (tracker.processes.get(incident.origin().process)?, incident.time());
     let OpenIncident { failures, fallout, history, booted, .. } = incident;
-    let span = time.back(scene.window)..time;
+    let span = time.back(tracker.window)..time;
     let subject =
-        Subject { scene, root, first: origin, span, failures, fallout, history, booted: *booted };
+        Subject { tracker, root, first: origin, span, failures, fallout, history, booted: *booted };
     let mut report = Report { revision: incident.revision.max(1), ..report(&subject) };
     report.notes.extend(incident.origin().awaits_stacks.then(|| STACKS_PENDING.into()));
     incident.call_stacks.add_to(&mut report.timeline, time);
@@ -102,7 +101,7 @@ pub fn compose(
         report,
         time,
         members,
-        followed: scene.is_followed(origin),
+        followed: tracker.is_followed(origin),
         capture,
         unmapped,
         code_files,
@@ -112,14 +111,14 @@ pub fn compose(
 }
 
 pub fn snapshot(
-    scene: &Scene,
+    tracker: &Tracker,
     root: ProcessId,
     span: Range<BootTime>,
     booted: Timestamp,
 ) -> Option<Snapshot> {
     let (first, fallout, history) =
-        (scene.processes.get(root)?, &BTreeSet::new(), &scene.history_of(root));
-    let subject = Subject { scene, root, first, span, failures: &[], fallout, history, booted };
+        (tracker.processes.get(root)?, &BTreeSet::new(), &tracker.history_of(root));
+    let subject = Subject { tracker, root, first, span, failures: &[], fallout, history, booted };
     Some(Snapshot {
         report: report(&subject),
         members: subject.members().map(|process| process.id).collect(),
@@ -128,7 +127,7 @@ pub fn snapshot(
 
 impl Subject<'_> {
     fn members(&self) -> impl Iterator<Item = &Process> {
-        self.scene.processes.all().filter(|process| {
+        self.tracker.processes.all().filter(|process| {
             self.fallout.contains(&process.id)
                 || process.id == self.root
                 || process.belongs_to(self.root) && process.was_alive_since(self.span.start)
@@ -164,8 +163,8 @@ fn report(subject: &Subject) -> Report {
     let lost = lost.into_iter().filter(|&(_, count)| count != 0);
     let describe_all =
         |list: &[&Process]| list.iter().map(|process| describe(process, subject)).collect();
-    let root = subject.scene.processes.get(subject.root).unwrap_or(subject.first);
-    let watched_since = subject.scene.watched_since.max(root.identity.started);
+    let root = subject.tracker.processes.get(subject.root).unwrap_or(subject.first);
+    let watched_since = subject.tracker.watched_since.max(root.identity.started);
     let mut report = Report {
         format: report::FORMAT,
         revision: 1,
@@ -180,7 +179,7 @@ fn report(subject: &Subject) -> Report {
         attached_late: root.adopted,
         lost: lost.map(|(what, count)| (what.into(), count.into())).collect(),
         notes: Vec::from_iter(
-            (!subject.scene.is_followed(subject.first)).then(|| NOT_FOLLOWED.into()),
+            (!subject.tracker.is_followed(subject.first)).then(|| NOT_FOLLOWED.into()),
         ),
         ..Report::default()
     };

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::probes::event::{CUT, Program};
+use crate::model::event::{CUT, Program};
 use crate::report::{Detail, Process, Report};
 
 /// `programs` are those of the report's processes.

@@ -10,10 +10,10 @@ use super::failure::{self, Failure, FailureId, Kind};
 use super::history::Entry;
 use super::job::Job;
 use super::process::{Ended, Process, ProcessId};
-use super::{Question, Recorder, activity};
-use crate::probes::capture::Capture;
-use crate::probes::event::{BootTime, Event, Identity, JobId, Reservation, What};
-use crate::probes::names;
+use super::{Recorder, StackRequest, activity};
+use crate::model::capture::Capture;
+use crate::model::event::{Event, Identity, JobId, Reservation, What};
+use crate::model::{BootTime, names};
 use crate::report::Detail;
 
 /// History is kept this much longer than the window: an origin is known some time after it failed.
@@ -21,7 +21,7 @@ const SLACK: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
 impl Recorder {
-    pub fn observe(&mut self, Event { time, job, pid, tid, what }: Event) -> Option<Question> {
+    pub fn observe(&mut self, Event { time, job, pid, tid, what }: Event) -> Option<StackRequest> {
         self.prune(time);
         if matches!(
             what,
@@ -31,7 +31,7 @@ impl Recorder {
                 | What::NewSession
                 | What::Exited(_)
         ) {
-            self.scene.unsettled.insert(pid);
+            self.tracker.unsettled.insert(pid);
         }
         match what {
             What::Adopted(identity, program) => {
@@ -55,7 +55,9 @@ impl Recorder {
                 let id = process.id;
                 self.record(id, Entry { time, pid, tid, detail });
             }
-            What::NewSession => self.scene.processes.live_with_pid_mut(pid)?.identity.session = pid,
+            What::NewSession => {
+                self.tracker.processes.live_with_pid_mut(pid)?.identity.session = pid
+            }
             What::Exited(status) => {
                 let id = self.on_exit(pid, time, status)?;
                 return self.judge_exit(id);
@@ -67,14 +69,14 @@ impl Recorder {
                     What::Mapped { mapping, .. }
                         if mapping
                             .code_file()
-                            .is_some_and(|file| self.scene.runtimes.contains(&file.info.key)) =>
+                            .is_some_and(|file| self.tracker.runtimes.contains(&file.info.key)) =>
                     {
-                        self.scene.note_runtime_in(pid);
+                        self.tracker.note_runtime_in(pid);
                     }
                     _ => {}
                 }
-                let process = self.scene.processes.live_with_pid_mut(pid)?;
-                let entry = activity::apply(process, &mut self.scene.sockets, time, tid, what)?;
+                let process = self.tracker.processes.live_with_pid_mut(pid)?;
+                let entry = activity::apply(process, &mut self.tracker.sockets, time, tid, what)?;
                 let id = process.id;
                 self.record(id, entry);
             }
@@ -90,7 +92,7 @@ impl Recorder {
         time: BootTime,
         forked: bool,
     ) -> &mut Process {
-        let process = self.scene.processes.add(pid, identity, time, forked);
+        let process = self.tracker.processes.add(pid, identity, time, forked);
         if let Some((root_pid, root)) = self.named.get_mut(&job) {
             *root = root.or((pid == *root_pid).then_some(process.id));
             process.named_root = *root;
@@ -109,21 +111,21 @@ impl Recorder {
         if self.live_process(pid).is_none() {
             self.add_process(job, pid, identity.clone(), time, true);
         }
-        self.scene.processes.live_with_pid_mut(pid)
+        self.tracker.processes.live_with_pid_mut(pid)
     }
 
     pub(super) fn record(&mut self, id: ProcessId, entry: Entry) {
-        let Some(process) = self.scene.processes.get(id) else { return };
+        let Some(process) = self.tracker.processes.get(id) else { return };
         for incident in self.jobs.values_mut().filter_map(|job| job.incident_of(process)) {
             incident.record(id, &entry);
         }
-        let root = self.scene.processes.root_of(process).id;
-        self.scene.histories.entry(root).or_default().push(id, entry);
+        let root = self.tracker.processes.root_of(process).id;
+        self.tracker.histories.entry(root).or_default().push(id, entry);
     }
 
     fn on_exit(&mut self, pid: u32, time: BootTime, status: i32) -> Option<ProcessId> {
         let ended = Ended { time, status: Some(status) };
-        let id = self.scene.processes.end(pid, time, ended.status)?.id;
+        let id = self.tracker.processes.end(pid, time, ended.status)?.id;
         // A death whose capture was lost is a failure all the same.
         if let Some(signal) = ended.signal().filter(|&signal| failure::is_fatal(signal)) {
             let is_its_death =
@@ -135,7 +137,7 @@ impl Recorder {
         let detail =
             Detail::Exit { status: ended.exit_code(), signal: ended.signal().map(names::signal) };
         self.record(id, Entry { time, pid, tid: pid, detail });
-        let process = self.scene.processes.get(id)?;
+        let process = self.tracker.processes.get(id)?;
         // A failure that is yet to be judged decides for itself whether it is fallout.
         let is_its_own = |failure: &Failure| failure.process == id && failure.signal().is_some();
         if !self.jobs.values().flat_map(|job| &job.failures).any(is_its_own) {
@@ -151,7 +153,7 @@ impl Recorder {
         time: BootTime,
         reservation: &Reservation,
     ) -> Option<()> {
-        let process = self.scene.processes.live_with_pid_mut(pid)?;
+        let process = self.tracker.processes.live_with_pid_mut(pid)?;
         let id = process.id;
         if reservation.errno != 0 && process.short_of.is_none() {
             process.short_of = Some(reservation.bytes);
@@ -166,7 +168,12 @@ impl Recorder {
         Some(())
     }
 
-    fn on_capture(&mut self, job: JobId, mut capture: Capture, time: BootTime) -> Option<Question> {
+    fn on_capture(
+        &mut self,
+        job: JobId,
+        mut capture: Capture,
+        time: BootTime,
+    ) -> Option<StackRequest> {
         let name = capture.threads.first().map(|thread| thread.name.clone()).unwrap_or_default();
         let (uid, gid, ns_pid) = (capture.user.uid, capture.user.gid, capture.pid);
         let identity = Identity { name, uid, gid, ns_pid, started: time, ..Identity::default() };
@@ -200,14 +207,14 @@ impl Recorder {
         };
         let capture = Arc::new(capture);
         (failure.awaits_stacks, failure.capture) = (true, Some(Arc::clone(&capture)));
-        Some(Question { failure: failure.id, capture })
+        Some(StackRequest { failure: failure.id, capture })
     }
 
     /// Whether the SIGKILL that it got is no failure.
     fn is_meant_to_die(&self, process: ProcessId) -> bool {
-        self.scene.processes.get(process).is_some_and(|victim| {
-            failure::is_killed_by_ancestor(victim, &self.scene.processes)
-                || !self.scene.is_followed(victim) && !failure::is_killed_by_kernel(victim)
+        self.tracker.processes.get(process).is_some_and(|victim| {
+            failure::is_killed_by_ancestor(victim, &self.tracker.processes)
+                || !self.tracker.is_followed(victim) && !failure::is_killed_by_kernel(victim)
         })
     }
 
@@ -218,7 +225,7 @@ impl Recorder {
         time: BootTime,
         kind: Kind,
     ) -> Option<&mut Failure> {
-        let processes = &self.scene.processes;
+        let processes = &self.tracker.processes;
         let victim = processes.get(process)?;
         let repeats =
             matches!(kind, Kind::Signal(signal) if failure::repeats_its_child(victim, signal));
@@ -249,9 +256,9 @@ impl Recorder {
             return;
         }
         self.pruned_at = now;
-        let scene = &mut self.scene;
+        let tracker = &mut self.tracker;
         let cutoff = |failed: Option<BootTime>| {
-            failed.unwrap_or(now).min(now).back(scene.window.saturating_add(SLACK))
+            failed.unwrap_or(now).min(now).back(tracker.window.saturating_add(SLACK))
         };
         // A collector that was stopped for a while meets a failure and much later events at once.
         let unjudged = self.jobs.values().flat_map(|job| &job.failures);
@@ -260,15 +267,15 @@ impl Recorder {
             self.jobs.values().flat_map(Job::all_failures).map(|failure| failure.time).min(),
         );
 
-        let roots = scene.processes.live().map(|process| scene.processes.root_of(process).id);
+        let roots = tracker.processes.live().map(|process| tracker.processes.root_of(process).id);
         let roots: HashSet<ProcessId> =
             roots.chain(self.named.values().filter_map(|&(_, root)| root)).collect();
         let involved: HashSet<ProcessId> = self.jobs.values().flat_map(Job::processes).collect();
-        scene.processes.prune(process_cutoff, |process| {
+        tracker.processes.prune(process_cutoff, |process| {
             roots.contains(&process.id) || involved.contains(&process.id)
         });
-        scene.histories.retain(|&root, history| {
-            history.prune(history_cutoff) && scene.processes.get(root).is_some()
+        tracker.histories.retain(|&root, history| {
+            history.prune(history_cutoff) && tracker.processes.get(root).is_some()
         });
     }
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use segtrace_common::limits::STUCK_HANDLER_NS;
 
 use super::process::{Process, ProcessId, Processes};
-use crate::probes::capture::Capture;
-use crate::probes::event::{BootTime, Reservation};
+use crate::model::BootTime;
+use crate::model::capture::Capture;
+use crate::model::event::Reservation;
 use crate::report;
 
 /// How long after its child's death a parent can be said to repeat the signal.
@@ -21,7 +22,7 @@ pub struct FailureId {
 
 /// What the stacks of a capture showed.
 #[derive(Clone, Debug, Default)]
-pub struct Explanation {
+pub struct ResolvedStacks {
     /// The time and signal of the first fault, if a fault is what ended the process.
     pub first_fault: Option<(BootTime, i32)>,
     /// Has what comes from the capture: threads, modules, the fault. The recorder adds the rest.
@@ -104,10 +105,10 @@ impl Failure {
     }
 
     /// False if it turns out to be no failure.
-    pub fn explain(&mut self, explanation: Explanation) -> bool {
+    pub fn add_stacks(&mut self, resolved: ResolvedStacks) -> bool {
         self.awaits_stacks = false;
-        (self.findings, self.is_nameless) = (explanation.process, explanation.is_nameless);
-        if let (Some((time, signal)), false) = (explanation.first_fault, self.is_reservation()) {
+        (self.findings, self.is_nameless) = (resolved.process, resolved.is_nameless);
+        if let (Some((time, signal)), false) = (resolved.first_fault, self.is_reservation()) {
             (self.time, self.kind) = (time, Kind::Signal(signal));
         }
         !matches!(self.kind, Kind::ExitAfterFault)

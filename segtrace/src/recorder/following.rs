@@ -5,7 +5,7 @@ use segtrace_common::FileKey;
 
 use super::Recorder;
 use super::process::Process;
-use super::scene::Scene;
+use super::tracker::Tracker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Following {
@@ -16,7 +16,7 @@ pub enum Following {
     Selected,
 }
 
-impl Scene {
+impl Tracker {
     pub fn is_followed(&self, process: &Process) -> bool {
         match self.following {
             Following::All => true,
@@ -45,33 +45,33 @@ impl Scene {
 impl Recorder {
     /// The file has turned out to be a Python interpreter or a CUDA library.
     pub fn note_runtime(&mut self, file: FileKey) {
-        self.scene.runtimes.insert(file);
+        self.tracker.runtimes.insert(file);
         let has_it = |process: &&Process| {
             process.address_space.code_files().any(|mapped| mapped.key == file)
         };
         let users: Vec<u32> =
-            self.scene.processes.live().filter(has_it).map(|process| process.pid).collect();
-        users.into_iter().for_each(|pid| self.scene.note_runtime_in(pid));
+            self.tracker.processes.live().filter(has_it).map(|process| process.pid).collect();
+        users.into_iter().for_each(|pid| self.tracker.note_runtime_in(pid));
     }
 
     pub fn followed_count(&self) -> usize {
-        self.live_processes().filter(|process| self.scene.is_followed(process)).count()
+        self.live_processes().filter(|process| self.tracker.is_followed(process)).count()
     }
 
     pub fn select(&mut self, pid: u32, selected: bool) {
-        if let Some(process) = self.scene.processes.live_with_pid_mut(pid) {
+        if let Some(process) = self.tracker.processes.live_with_pid_mut(pid) {
             process.selected = selected;
         }
     }
 
     /// What the kernel side must be told: for some pids, whether they are now followed.
     pub fn take_following(&mut self) -> Vec<(u32, bool)> {
-        let unsettled = std::mem::take(&mut self.scene.unsettled);
-        if self.scene.following == Following::All {
+        let unsettled = std::mem::take(&mut self.tracker.unsettled);
+        if self.tracker.following == Following::All {
             return Vec::new();
         }
         let is_followed =
-            |pid| self.live_process(pid).is_some_and(|process| self.scene.is_followed(process));
+            |pid| self.live_process(pid).is_some_and(|process| self.tracker.is_followed(process));
         unsettled.into_iter().map(|pid| (pid, is_followed(pid))).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::process::ProcessId;
-use crate::probes::event::BootTime;
+use crate::model::BootTime;
 use crate::report::{Detail, ShmEvent};
 
 /// For each of the two classes of event.

@@ -6,13 +6,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::compose::{Incident, compose};
-use super::failure::{Explanation, Failure, FailureId, Kind};
+use super::failure::{Failure, FailureId, Kind, ResolvedStacks};
 use super::gpu::ShownStacks;
 use super::history::{Entry, History};
 use super::job::Job;
 use super::process::{Process, ProcessId};
-use super::scene::Scene;
-use crate::probes::event::BootTime;
+use super::tracker::Tracker;
+use crate::model::BootTime;
 
 /// How long a failed reservation waits for a fault to take its place, or to be made good.
 const SUSPICION: Duration = Duration::from_secs(3);
@@ -95,14 +95,14 @@ impl OpenIncident {
         }
     }
 
-    pub fn explain(&mut self, id: FailureId, explanation: Explanation) {
+    pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
         let Some(failure) = self.failures.iter_mut().find(|failure| failure.id == id) else {
-            if self.call_stacks.explain(id, explanation) {
+            if self.call_stacks.add_stacks(id, resolved) {
                 self.touch(self.time());
             }
             return;
         };
-        failure.explain(explanation);
+        failure.add_stacks(resolved);
         let time = failure.time;
         // An origin that was told without its stacks is told again.
         self.announced.take_if(|announced| *announced == id);
@@ -167,17 +167,23 @@ impl OpenIncident {
     }
 
     /// Tells its origin if that is news, and stores it if that is `due`.
-    fn advance(&mut self, scene: &Scene, root: ProcessId, due: bool, reached: &mut Vec<Incident>) {
+    fn advance(
+        &mut self,
+        tracker: &Tracker,
+        root: ProcessId,
+        due: bool,
+        reached: &mut Vec<Incident>,
+    ) {
         let origin = self.origin();
         if self.announced != Some(origin.id) && (due || !origin.awaits_stacks) {
             self.announced = Some(origin.id);
-            reached.extend(compose(scene, root, self, Stage::Known));
+            reached.extend(compose(tracker, root, self, Stage::Known));
         }
         if due {
             self.revision += 1;
             self.changed_at = None;
             self.failures.iter_mut().skip(1).for_each(|failure| failure.capture = None);
-            reached.extend(compose(scene, root, self, Stage::Settled));
+            reached.extend(compose(tracker, root, self, Stage::Settled));
         }
     }
 
@@ -202,23 +208,23 @@ impl Job {
     /// With `last`, nothing more is waited for.
     pub fn poll(
         &mut self,
-        scene: &Scene,
+        tracker: &Tracker,
         now: BootTime,
         booted: Timestamp,
         last: bool,
     ) -> Vec<Incident> {
         let mut reached = Vec::new();
         self.failures.iter_mut().for_each(|failure| _ = failure.noticed.get_or_insert(now));
-        self.clear_suspects(scene);
+        self.clear_suspects(tracker);
         for mut incident in self.earlier.extract_if(.., |it| !it.awaits_failures_stacks()) {
-            incident.advance(scene, self.root, true, &mut reached);
+            incident.advance(tracker, self.root, true, &mut reached);
         }
         loop {
-            self.absorb_failures(scene);
-            let next = self.next_origin(scene, now, last);
-            self.advance(scene, now, last || next.is_some(), &mut reached);
+            self.absorb_failures(tracker);
+            let next = self.next_origin(tracker, now, last);
+            self.advance(tracker, now, last || next.is_some(), &mut reached);
             let Some(origin) = next.map(|index| self.failures.remove(index)) else { break };
-            self.open_incident(scene, origin, booted);
+            self.open_incident(tracker, origin, booted);
         }
         if self.failures.iter().all(|failure| !failure.may_be_origin && !failure.awaits_stacks) {
             self.failures.clear();
@@ -240,8 +246,8 @@ impl Job {
     }
 
     /// A job that ends well has coped with whatever it was short of.
-    fn clear_suspects(&mut self, scene: &Scene) {
-        let root = scene.processes.get(self.root);
+    fn clear_suspects(&mut self, tracker: &Tracker) {
+        let root = tracker.processes.get(self.root);
         let Some(ended) =
             root.and_then(|root| root.ended).filter(|ended| ended.exit_code() == Some(0))
         else {
@@ -252,11 +258,11 @@ impl Job {
         }
     }
 
-    fn absorb_failures(&mut self, scene: &Scene) {
+    fn absorb_failures(&mut self, tracker: &Tracker) {
         let Some(incident) = &mut self.incident else { return };
         let is_taken = |failure: &mut Failure| {
             !matches!(failure.kind, Kind::ExitAfterFault)
-                && scene
+                && tracker
                     .processes
                     .get(failure.process)
                     .is_some_and(|process| incident.takes(failure, process))
@@ -273,7 +279,7 @@ impl Job {
     }
 
     /// The failure that begins a new incident, once nothing can change that.
-    fn next_origin(&self, scene: &Scene, now: BootTime, last: bool) -> Option<usize> {
+    fn next_origin(&self, tracker: &Tracker, now: BootTime, last: bool) -> Option<usize> {
         let earliest = |wanted: fn(&Failure) -> bool| {
             self.failures
                 .iter()
@@ -288,7 +294,7 @@ impl Job {
         let (index, failure) = suspect.or(fatal)?;
         let wait = match failure.kind {
             Kind::ExitAfterFault => return None,
-            Kind::Reservation(_) if !scene.has_ended(self.root) => SUSPICION,
+            Kind::Reservation(_) if !tracker.has_ended(self.root) => SUSPICION,
             Kind::Signal(libc::SIGKILL) => OOM_MARK_WITHIN,
             _ => Duration::ZERO,
         };
@@ -297,16 +303,16 @@ impl Job {
         (ready || last).then_some(index)
     }
 
-    fn open_incident(&mut self, scene: &Scene, origin: Failure, booted: Timestamp) {
-        let members = || scene.processes.all().filter(|process| process.belongs_to(self.root));
-        let since = origin.time.back(scene.window);
+    fn open_incident(&mut self, tracker: &Tracker, origin: Failure, booted: Timestamp) {
+        let members = || tracker.processes.all().filter(|process| process.belongs_to(self.root));
+        let since = origin.time.back(tracker.window);
         let mut incident = OpenIncident {
             call_stacks: ShownStacks::choose(self.root, &origin, members(), since),
             id: IncidentId(origin.id.number),
             changed_at: Some(origin.time),
             failures: vec![origin],
             fallout: BTreeSet::new(),
-            history: scene.history_of(self.root),
+            history: tracker.history_of(self.root),
             booted,
             revision: 0,
             announced: None,
@@ -317,7 +323,13 @@ impl Job {
     }
 
     /// With `force`, what is known is stored now.
-    fn advance(&mut self, scene: &Scene, now: BootTime, force: bool, reached: &mut Vec<Incident>) {
+    fn advance(
+        &mut self,
+        tracker: &Tracker,
+        now: BootTime,
+        force: bool,
+        reached: &mut Vec<Incident>,
+    ) {
         let Some(incident) =
             self.incident.as_mut().filter(|incident| incident.changed_at.is_some())
         else {
@@ -326,7 +338,7 @@ impl Job {
         // An exit from a handler may turn out to be the earlier failure.
         let undecided =
             self.failures.iter().any(|failure| matches!(failure.kind, Kind::ExitAfterFault));
-        let due = force || incident.is_due(now, !undecided && scene.has_ended(self.root));
-        incident.advance(scene, self.root, due, reached);
+        let due = force || incident.is_due(now, !undecided && tracker.has_ended(self.root));
+        incident.advance(tracker, self.root, due, reached);
     }
 }

@@ -1,6 +1,6 @@
 //! A job in which something has failed.
 
-use super::failure::{Explanation, Failure, FailureId};
+use super::failure::{Failure, FailureId, ResolvedStacks};
 use super::incident::OpenIncident;
 use super::process::{Process, ProcessId};
 
@@ -19,15 +19,15 @@ impl Job {
         Self { root, failures: Vec::new(), incident: None, earlier: Vec::new() }
     }
 
-    pub fn explain(&mut self, id: FailureId, explanation: Explanation) {
+    pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
         if let Some(index) = self.failures.iter().position(|failure| failure.id == id) {
-            if !self.failures[index].explain(explanation) {
+            if !self.failures[index].add_stacks(resolved) {
                 self.failures.remove(index);
             }
         } else if let Some(incident) =
             self.earlier.iter_mut().find(|it| it.has(id)).or(self.incident.as_mut())
         {
-            incident.explain(id, explanation);
+            incident.add_stacks(id, resolved);
         }
     }
 

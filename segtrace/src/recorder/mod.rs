@@ -15,9 +15,9 @@ mod incident;
 mod job;
 mod membership;
 mod process;
-mod scene;
 #[cfg(test)]
 mod tests;
+mod tracker;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -26,20 +26,21 @@ use std::time::Duration;
 pub use activity::usage;
 pub use address_space::Unmapped;
 pub use compose::{Incident, Snapshot};
-pub use failure::{Explanation, FailureId};
+pub use failure::{FailureId, ResolvedStacks};
 pub use following::Following;
 pub use incident::{IncidentId, Stage};
 use jiff::Timestamp;
 pub use process::{Process, ProcessId};
 
 use self::job::Job;
-use self::scene::Scene;
-use crate::probes::capture::Capture;
-use crate::probes::event::{BootTime, JobId};
-use crate::probes::libraries::InUse;
+use self::tracker::Tracker;
+use crate::model::BootTime;
+use crate::model::capture::Capture;
+use crate::model::event::JobId;
+use crate::model::files::InUse;
 
 pub struct Recorder {
-    scene: Scene,
+    tracker: Tracker,
     /// By root; only those with a failure or a recent incident.
     jobs: BTreeMap<ProcessId, Job>,
     /// The pid that names each job, and its process once that is adopted.
@@ -50,8 +51,8 @@ pub struct Recorder {
     pruned_at: BootTime,
 }
 
-/// A capture whose stacks the recorder waits for, through [`Recorder::explain`].
-pub struct Question {
+/// A capture whose stacks the recorder waits for, through [`Recorder::add_stacks`].
+pub struct StackRequest {
     pub failure: FailureId,
     pub capture: Arc<Capture>,
 }
@@ -59,7 +60,7 @@ pub struct Question {
 impl Recorder {
     pub fn new(window: Duration, following: Following, now: BootTime) -> Self {
         Self {
-            scene: Scene::new(window, following, now),
+            tracker: Tracker::new(window, following, now),
             jobs: BTreeMap::new(),
             named: BTreeMap::new(),
             launched: None,
@@ -74,9 +75,9 @@ impl Recorder {
         self.named.insert(id, (root_pid, None));
     }
 
-    pub fn explain(&mut self, failure: FailureId, explanation: Explanation) {
+    pub fn add_stacks(&mut self, failure: FailureId, resolved: ResolvedStacks) {
         if let Some(job) = self.jobs.get_mut(&failure.job) {
-            job.explain(failure, explanation);
+            job.add_stacks(failure, resolved);
         }
     }
 
@@ -92,7 +93,7 @@ impl Recorder {
 
     fn advance(&mut self, now: BootTime, booted: Timestamp, last: bool) -> Vec<Incident> {
         let jobs = self.jobs.values_mut();
-        let reached = jobs.flat_map(|job| job.poll(&self.scene, now, booted, last)).collect();
+        let reached = jobs.flat_map(|job| job.poll(&self.tracker, now, booted, last)).collect();
         self.jobs.retain(|_, job| job.all_failures().next().is_some());
         reached
     }
@@ -110,39 +111,39 @@ impl Recorder {
         now: BootTime,
         booted: Timestamp,
     ) -> Option<Snapshot> {
-        compose::snapshot(&self.scene, root, since..now, booted)
+        compose::snapshot(&self.tracker, root, since..now, booted)
     }
 
     pub fn live_process(&self, pid: u32) -> Option<&Process> {
-        self.scene.processes.live_with_pid(pid)
+        self.tracker.processes.live_with_pid(pid)
     }
 
     pub fn live_processes(&self) -> impl Iterator<Item = &Process> {
-        self.scene.processes.live()
+        self.tracker.processes.live()
     }
 
     /// The root of the process's job.
     pub fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
-        self.scene.processes.root_of(process)
+        self.tracker.processes.root_of(process)
     }
 
     /// Takes a process as ended whose exit was never heard of.
     pub fn forget(&mut self, pid: u32, now: BootTime) {
-        self.scene.processes.end(pid, now, None);
+        self.tracker.processes.end(pid, now, None);
     }
 
     /// The files of the processes that were alive at `since`. What is known of others is dropped.
     pub fn keep_files_in_use(&mut self, since: BootTime) -> InUse {
         let mut in_use = InUse::default();
         let mut seen = HashSet::new();
-        let alive = self.scene.processes.all().filter(|process| process.was_alive_since(since));
+        let alive = self.tracker.processes.all().filter(|process| process.was_alive_since(since));
         for process in alive.filter(|process| seen.insert(process.address_space.code_version)) {
             for file in process.address_space.code_files() {
                 in_use.files.insert(file.key);
                 in_use.roots.insert(file.root);
             }
         }
-        self.scene.runtimes.retain(|key| in_use.files.contains(key));
+        self.tracker.runtimes.retain(|key| in_use.files.contains(key));
         in_use
     }
 }

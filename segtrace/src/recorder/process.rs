@@ -7,7 +7,8 @@ use segtrace_common::PageUsage;
 
 use super::address_space::AddressSpace;
 use super::gpu::GpuState;
-use crate::probes::event::{BootTime, Identity, Program, SentSignal};
+use crate::model::BootTime;
+use crate::model::event::{Identity, Program, SentSignal};
 
 const MOST_ANCESTORS: usize = 64;
 /// Ended processes that are remembered, beyond which the oldest go before their time.

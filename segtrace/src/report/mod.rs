@@ -15,7 +15,6 @@ mod profile;
 mod python;
 mod shed;
 mod stack;
-pub mod store;
 mod timeline;
 pub mod units;
 mod values;

@@ -6,9 +6,9 @@ use object::LittleEndian as LE;
 use object::SymbolIndex;
 use object::read::elf::{Rela, SectionHeader};
 
-use super::elf::Elf;
 use super::modules::Modules;
-use super::x86_64::slot_of_call;
+use crate::arch::registers::slot_of_call;
+use crate::job_files::elf::Elf;
 use crate::report::{FoundBy, Frame, names};
 
 /// Only the innermost calls bear on a verdict.

@@ -1,10 +1,10 @@
-//! Turns the registers and bytes of a capture into named frames.
+//! Queue the registers and bytes of a capture into named frames.
 //!
 //! The stages are separate: [`unwind`] finds each thread's physical frames, [`symbols`] names them,
 //! [`python`] adds its own, and [`fold`] shortens recursion. [`fault`] chooses where the
 //! failing thread's stack starts.
 
-mod elf;
+pub mod debug_files;
 mod fault;
 mod fold;
 mod imports;
@@ -16,7 +16,6 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 mod unwind;
-mod x86_64;
 
 use std::rc::Rc;
 
@@ -30,8 +29,9 @@ use self::symbols::Symbols;
 pub use self::symbols::{Depth, build_id_of, name_later};
 pub use self::unwind::Unwinder;
 use self::unwind::{PhysicalFrame, Walk};
-use crate::probes::capture::{Capture, ThreadCapture};
-use crate::probes::job_files::JobFiles;
+use crate::arch::registers;
+use crate::job_files::JobFiles;
+use crate::model::capture::{Capture, ThreadCapture};
 use crate::report;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,7 +108,7 @@ fn resolve_with(capture: &Capture, files: Result<&JobFiles, &str>) -> Stacks {
             python.merge_into(&mut stack, thread, complete, before_handler);
         }
         let (frames, notes) = fold::fold(stack);
-        let registers = x86_64::named_registers(&start_of(thread));
+        let registers = registers::named_registers(&start_of(thread));
         let (tid, name) = (thread.tid, thread.name.clone());
         let python_state = python::state_of_thread(capture, thread);
         report::Thread { tid, name, registers, frames, notes, python_state }

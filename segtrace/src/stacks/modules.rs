@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use segtrace_common::{FileInfo, FileKey, RED_ZONE};
 
-use super::elf::Elf;
 use super::symbols::find_debug_file;
 use super::unwind::{AddressSpace, Rule, Tables};
-use super::x86_64::position;
-use crate::probes::capture::{Capture, Region, RegionFile};
-use crate::probes::job_files::JobFiles;
+use crate::arch::registers::position;
+use crate::job_files::JobFiles;
+use crate::job_files::elf::Elf;
+use crate::model::capture::{Capture, Region, RegionFile};
 use crate::report::{self, Address};
 
 /// The job's files, or why they cannot be read.

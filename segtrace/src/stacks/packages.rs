@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::probes::job_files::{JobFiles, path_of};
+use crate::job_files::{JobFiles, path_of};
 use crate::report::{Module, Package, Thread};
 
 const LARGEST_RECORD: u64 = 16 << 20;

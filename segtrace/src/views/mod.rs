@@ -23,9 +23,9 @@ use std::io;
 pub use inert::inert;
 pub use text::hottest;
 
-use crate::report::store::{MAX_BYTES, REPORT_FILE};
 pub use crate::report::units;
 use crate::report::{Report, names};
+use crate::store::{MAX_BYTES, REPORT_FILE};
 
 pub const TRACE_FILE: &str = "timeline.pftrace";
 

@@ -88,8 +88,7 @@ fn printed(report: &Report) -> String {
     for all in [false, true] {
         text::write(report, &text::Options { full: all, all_threads: all }, &mut out).unwrap();
     }
-    let stored =
-        [crate::report::store::Stored { path: "x".into(), summary: report.clone().into() }];
+    let stored = [crate::store::Stored { path: "x".into(), summary: report.clone().into() }];
     text::listing::write(&text::listing::group(&stored), Default::default(), &mut out).unwrap();
     json::write(report, &mut out).unwrap();
     hottest::write(report, &mut out).unwrap();

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use segtrace::probes::python::Interpreter;
+use segtrace::job_files::python::Interpreter;
 use segtrace_tests::{Frames, Incident, Lab, Program, Signal, assert_mentions, send, tools};
 
 use super::versions::{check_shapes, record_each};

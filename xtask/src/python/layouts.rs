@@ -8,7 +8,7 @@ use xshell::{Shell, cmd};
 
 use super::interpreters::{self, LAYOUT_RELEASES};
 
-const TABLE: &str = "segtrace/src/probes/python/layout_table.rs";
+const TABLE: &str = "segtrace/src/job_files/python/layout_table.rs";
 const PROBE: &str = "xtask/src/python/offsets.c";
 
 /// What the probe printed for one build.

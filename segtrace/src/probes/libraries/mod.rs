@@ -2,32 +2,30 @@
 //!
 //! Holding a file lets its frames be named after it is deleted, or after its container has ended.
 
-pub mod functions;
-mod hold;
-pub mod inspect;
-pub mod inspector;
+pub mod catalogue;
 pub mod return_check;
 pub mod uprobes;
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use functions::Function;
-pub use hold::Root;
-use inspect::Findings;
-use inspector::{Inspected, Inspector, Request};
 use segtrace_common::{CallCookie, FileInfo, FileKey, Landmarks, limits};
 use uprobes::{Maps, Order, Prober, Target};
 
-use super::capture::Region;
-use super::event::{MappedFile, Mapping};
-use super::gpu::loaded::Catalogue;
-use super::job_files::JobFiles;
+use self::catalogue::Catalogue;
 use super::kernel::Kernel;
-use crate::worker::User;
+use crate::job_files::HeldFiles;
+use crate::job_files::hold::{self, Root};
+use crate::job_files::inspect::Findings;
+use crate::job_files::inspector::{Inspected, Inspector, Request};
+use crate::model::User;
+use crate::model::capture::Region;
+use crate::model::event::{MappedFile, Mapping};
+use crate::model::files::{InUse, same_content};
+use crate::model::gpu::functions::Function;
 
 pub struct Libraries {
     files: HashMap<FileKey, Library>,
@@ -55,42 +53,6 @@ struct Probed {
     path: String,
     /// The functions whose probes fired too often.
     detached: Vec<&'static Function>,
-}
-
-/// What watched processes still need.
-#[derive(Debug, Default)]
-pub struct InUse {
-    pub files: HashSet<FileKey>,
-    pub roots: HashSet<u64>,
-}
-
-/// What a worker needs to read a capture's files.
-#[derive(Default)]
-pub struct HeldFiles {
-    pub files: Vec<(FileKey, Arc<OwnedFd>)>,
-    pub root: Option<Arc<Root>>,
-}
-
-impl HeldFiles {
-    pub fn keys(&self) -> Vec<FileKey> {
-        self.files.iter().map(|(key, _)| *key).collect()
-    }
-
-    /// Those of [`Self::keys`], then the root folder's.
-    pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        let files = self.files.iter().map(|(_, file)| file.as_fd());
-        files.chain(self.root.iter().map(|root| root.folder.as_fd())).collect()
-    }
-
-    /// The worker's side of those two.
-    pub fn received(keys: Vec<FileKey>, descriptors: Vec<OwnedFd>) -> JobFiles {
-        let mut descriptors = descriptors.into_iter();
-        JobFiles {
-            held: keys.into_iter().zip(&mut descriptors).collect(),
-            root: descriptors.next(),
-            ..JobFiles::default()
-        }
-    }
 }
 
 impl Libraries {
@@ -258,8 +220,4 @@ impl Libraries {
             self.probed.get(&cookie.library).into_iter().flat_map(|file| &file.detached);
         !detached.any(|function| function.changes_memory())
     }
-}
-
-pub fn same_content(one: &FileInfo, other: &FileInfo) -> bool {
-    (one.size, one.modified) == (other.size, other.modified)
 }

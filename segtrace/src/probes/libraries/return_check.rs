@@ -12,7 +12,7 @@ use procfs::process::Process;
 use segtrace_common::CallCookie;
 
 use super::uprobes::{Probes, Program};
-use crate::worker::{self, Worker};
+use crate::sandbox::{self, Worker};
 
 pub const ROLE: &str = "return-probe";
 const DEADLINE: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ extern "C" fn probed(number: u64) -> u64 {
 
 /// The worker's side.
 pub fn serve() -> io::Result<()> {
-    worker::serve(|number: u64, _| {
+    sandbox::serve(|number: u64, _| {
         refuse_the_probes_call()?;
         Ok(std::hint::black_box(probed as extern "C" fn(u64) -> u64)(number))
     })

@@ -6,9 +6,10 @@ use segtrace_common::CallCookie;
 
 use super::memory::{Allocation, Ledger};
 use super::trouble::Trouble;
-use crate::probes::event::{BootTime, Call, Return};
-use crate::probes::gpu::status::Status;
-use crate::probes::libraries::functions::Role;
+use crate::model::BootTime;
+use crate::model::event::{Call, Return};
+use crate::model::gpu::functions::Role;
+use crate::model::gpu::status::Status;
 use crate::recorder::history::Entry;
 use crate::report::{CallEvent, Detail};
 

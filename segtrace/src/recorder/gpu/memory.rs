@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::probes::libraries::functions::Key;
+use crate::model::gpu::functions::Key;
 use crate::report::{Count, GpuMemory};
 
 /// Beyond this many live allocations, counting stops.

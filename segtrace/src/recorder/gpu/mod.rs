@@ -16,9 +16,9 @@ use super::failure::{Failure, Kind};
 use super::history::Entry;
 use super::job::Job;
 use super::process::{Process, ProcessId};
-use super::{Question, Recorder};
-use crate::probes::event::BootTime;
-use crate::probes::gpu::kernel_log::Sighting;
+use super::{Recorder, StackRequest};
+use crate::model::BootTime;
+use crate::model::gpu::xid::Sighting;
 use crate::report::{Culprit, Detail, GpuFailure, GpuUse, TimedXid, XidEvent, XidMatch};
 
 /// A process can have met a fault and ended this long before its Xid is read.
@@ -76,11 +76,11 @@ impl GpuState {
 
 impl Recorder {
     /// An exit with a status other than 0 is a failure if trouble with the GPU led up to it.
-    pub(super) fn judge_exit(&mut self, id: ProcessId) -> Option<Question> {
-        let process = self.scene.processes.get(id)?;
+    pub(super) fn judge_exit(&mut self, id: ProcessId) -> Option<StackRequest> {
+        let process = self.tracker.processes.get(id)?;
         let ended =
             process.ended.filter(|ended| ended.exit_code().is_some_and(|code| code != 0))?;
-        let since = ended.time.back(self.scene.window);
+        let since = ended.time.back(self.tracker.window);
         let failed = process.gpu.calls.trouble.since(since);
         let xid =
             process.gpu.xid_since(since).filter(|(_, xid)| xid.points_to != Culprit::Consequence);
@@ -98,17 +98,18 @@ impl Recorder {
         let failure = self.add_failure(id, ended.time, Kind::Gpu)?;
         let capture = capture?;
         (failure.awaits_stacks, failure.capture) = (true, Some(Arc::clone(&capture)));
-        Some(Question { failure: failure.id, capture })
+        Some(StackRequest { failure: failure.id, capture })
     }
 
-    pub fn observe_xid(&mut self, sighting: &Sighting) -> Vec<Question> {
+    pub fn observe_xid(&mut self, sighting: &Sighting) -> Vec<StackRequest> {
         let time = sighting.time;
-        let recent = self.scene.processes.all().filter(|it| it.was_alive_since(time.back(XID_LAG)));
+        let recent =
+            self.tracker.processes.all().filter(|it| it.was_alive_since(time.back(XID_LAG)));
         let matches: Vec<(ProcessId, XidMatch)> =
             recent.filter_map(|process| Some((process.id, matches(sighting, process)?))).collect();
-        let mut questions = Vec::new();
+        let mut requests = Vec::new();
         for (id, matched_by) in matches {
-            let Some(process) = self.scene.processes.get_mut(id) else { continue };
+            let Some(process) = self.tracker.processes.get_mut(id) else { continue };
             let (pid, xids) = (process.pid, &mut process.gpu.xids);
             let event = XidEvent { matched_by, ..sighting.xid.event.clone() };
             let is_same =
@@ -122,9 +123,9 @@ impl Recorder {
             // An incident that is stored already is amended, for this may be its cause.
             let incidents = self.jobs.values_mut().filter_map(|job| job.incident.as_mut());
             incidents.filter(|it| it.origin().process == id).for_each(|it| it.touch(time));
-            questions.extend(self.judge_exit(id));
+            requests.extend(self.judge_exit(id));
         }
-        questions
+        requests
     }
 }
 

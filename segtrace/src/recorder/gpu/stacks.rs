@@ -8,11 +8,11 @@ use segtrace_common::CallCookie;
 
 use super::calls::Begun;
 use super::trouble::Trouble;
-use crate::probes::capture::Capture;
-use crate::probes::event::BootTime;
-use crate::recorder::failure::{Explanation, Failure, FailureId};
+use crate::model::BootTime;
+use crate::model::capture::Capture;
+use crate::recorder::failure::{Failure, FailureId, ResolvedStacks};
 use crate::recorder::process::{Process, ProcessId};
-use crate::recorder::{Question, Recorder};
+use crate::recorder::{Recorder, StackRequest};
 use crate::report::{Detail, Event, Thread};
 
 /// For each process, of the failed calls and of the large ones.
@@ -41,7 +41,7 @@ impl CallStack {
 impl Recorder {
     pub(in crate::recorder) fn on_call_stack(&mut self, mut capture: Capture) -> Option<()> {
         let tid = capture.threads.first()?.tid;
-        let gpu = &mut self.scene.processes.live_with_pid_mut(capture.pid)?.gpu;
+        let gpu = &mut self.tracker.processes.live_with_pid_mut(capture.pid)?.gpu;
         let (begun, status) = gpu.calls.take_latest(tid)?;
         if begun.call.cookie.has(CallCookie::RETURN_PROBED) {
             rewind_to_entry(&mut capture, &begun);
@@ -60,7 +60,7 @@ impl Recorder {
     }
 
     /// The stacks that new incidents wait for.
-    pub fn take_questions(&mut self) -> Vec<Question> {
+    pub fn take_requests(&mut self) -> Vec<StackRequest> {
         let incidents = self.jobs.values_mut().filter_map(|job| job.incident.as_mut());
         incidents.flat_map(|incident| std::mem::take(&mut incident.call_stacks.unasked)).collect()
     }
@@ -78,7 +78,7 @@ fn rewind_to_entry(capture: &mut Capture, Begun { call, .. }: &Begun) {
 /// The call stacks of one incident.
 #[derive(Default)]
 pub struct ShownStacks {
-    unasked: Vec<Question>,
+    unasked: Vec<StackRequest>,
     shown: Vec<Shown>,
 }
 
@@ -114,7 +114,9 @@ impl ShownStacks {
                 origin.capture.as_ref().is_some_and(|it| Arc::ptr_eq(it, &stack.capture));
             let thread = origin.findings.threads.first().filter(|_| is_origins).cloned();
             if !is_origins {
-                chosen.unasked.push(Question { failure: id, capture: Arc::clone(&stack.capture) });
+                chosen
+                    .unasked
+                    .push(StackRequest { failure: id, capture: Arc::clone(&stack.capture) });
             }
             let call = (process.pid, stack.tid, stack.began);
             chosen.shown.push(Shown { id, call, awaited: !is_origins, thread });
@@ -127,9 +129,9 @@ impl ShownStacks {
     }
 
     /// False if it is none of these.
-    pub fn explain(&mut self, id: FailureId, explanation: Explanation) -> bool {
+    pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) -> bool {
         let Some(shown) = self.shown.iter_mut().find(|shown| shown.id == id) else { return false };
-        (shown.awaited, shown.thread) = (false, explanation.process.threads.into_iter().next());
+        (shown.awaited, shown.thread) = (false, resolved.process.threads.into_iter().next());
         true
     }
 

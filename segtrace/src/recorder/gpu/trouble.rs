@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::calls::Begun;
-use crate::probes::capture::Capture;
-use crate::probes::event::BootTime;
-use crate::probes::gpu::status::Status;
-use crate::probes::libraries::functions::Role;
+use crate::model::BootTime;
+use crate::model::capture::Capture;
+use crate::model::gpu::functions::Role;
+use crate::model::gpu::status::Status;
 use crate::report::{Count, GpuFailure, GpuMemory};
 
 /// A dead context keeps giving one status. A program that asks for the words of this many fatal

@@ -175,10 +175,10 @@ fn one_shortage_is_one_incident() {
 fn an_exit_from_a_handler_is_waited_for() {
     let mut script = Script::job(&[101]);
     let capture = Capture { pid: ROOT, trigger: Trigger::ExitAfterFault, ..Capture::default() };
-    let question = script.at(100).crash(101).observe(ROOT, What::Captured(Box::new(capture)));
+    let request = script.at(100).crash(101).observe(ROOT, What::Captured(Box::new(capture)));
     let first_fault = Some((time(50), SIGSEGV));
-    let explanation = Explanation { first_fault, ..Explanation::default() };
-    script.exit(ROOT, 3).at(400).recorder.explain(question.unwrap().failure, explanation);
+    let resolved = ResolvedStacks { first_fault, ..ResolvedStacks::default() };
+    script.exit(ROOT, 3).at(400).recorder.add_stacks(request.unwrap().failure, resolved);
     assert_eq!(script.outcome(), [(ROOT, vec![101])]);
 }
 
@@ -191,16 +191,16 @@ fn very_late_stacks_are_not_lost() {
         let stop = Stop { time: time(1).0, info, ..Stop::default() };
         let threads = vec![ThreadCapture { tid: 101, stop, ..ThreadCapture::default() }];
         let capture = Capture { pid: 101, trigger: Trigger::Fault, threads, ..Capture::default() };
-        let question = script.observe(101, What::Captured(Box::new(capture))).unwrap();
+        let request = script.observe(101, What::Captured(Box::new(capture))).unwrap();
         script.event(101, What::Exited(libc::SIGSEGV)).at(5_000);
         if let Some(pid) = next {
             script.crash(pid);
         }
         assert!(script.at(65_000).recorder.is_busy());
 
-        let mut explanation = Explanation::default();
-        explanation.process.threads.push(Default::default());
-        script.recorder.explain(question.failure, explanation);
+        let mut resolved = ResolvedStacks::default();
+        resolved.process.threads.push(Default::default());
+        script.recorder.add_stacks(request.failure, resolved);
         assert_eq!(script.outcome().len(), 2 + usize::from(next.is_some()));
         let (_, last) = script.stored.last().unwrap();
         assert_eq!((last.origin.pid, last.revision, last.origin.threads.len()), (101, 2, 1));

@@ -9,8 +9,8 @@ use std::time::Duration;
 use segtrace_common::{FileInfo, FileKey, SignalInfo, Stop, Trigger, vm};
 
 use super::*;
-use crate::probes::capture::ThreadCapture;
-use crate::probes::event::*;
+use crate::model::capture::ThreadCapture;
+use crate::model::event::*;
 use crate::report::Report;
 
 const ROOT: u32 = 100;
@@ -68,7 +68,7 @@ impl Script {
         self
     }
 
-    fn observe(&mut self, pid: u32, what: What) -> Option<Question> {
+    fn observe(&mut self, pid: u32, what: What) -> Option<StackRequest> {
         self.recorder.observe(Event { time: time(self.now), job: self.job, pid, tid: pid, what })
     }
 
@@ -131,10 +131,12 @@ impl Script {
         let stop = Stop { time: time(self.now).0, info, ..Stop::default() };
         let threads = vec![ThreadCapture { tid: pid, stop, ..ThreadCapture::default() }];
         let capture = Capture { pid, trigger, threads, ..Capture::default() };
-        if let Some(question) = self.observe(pid, What::Captured(Box::new(capture))) {
+        if let Some(request) = self.observe(pid, What::Captured(Box::new(capture))) {
             let first_fault = first_fault.map(|(at, signal)| (time(at), signal));
-            self.recorder
-                .explain(question.failure, Explanation { first_fault, ..Explanation::default() });
+            self.recorder.add_stacks(
+                request.failure,
+                ResolvedStacks { first_fault, ..ResolvedStacks::default() },
+            );
         }
         self
     }

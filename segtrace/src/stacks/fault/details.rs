@@ -3,13 +3,14 @@
 use segtrace_common::{PAGE_SIZE, Stop, vm};
 
 use super::Failure;
-use crate::probes::capture::{Capture, Memory, Region};
-use crate::probes::names;
+use crate::arch::registers::{self, ABORT_INSTRUCTION, LONGEST_INSTRUCTION, WORD, position};
+use crate::job_files::elf::hex;
+use crate::model::capture::{Capture, Region};
+use crate::model::memory::Memory;
+use crate::model::names;
 use crate::report::{Address, Exception, Fault, MappedFile, Mapping, StackBounds, Trap, Usage};
-use crate::stacks::elf::hex;
 use crate::stacks::symbols::demangle_type;
 use crate::stacks::unwind::AddressSpace;
-use crate::stacks::x86_64::{self, ABORT_INSTRUCTION, LONGEST_INSTRUCTION, WORD, position};
 
 pub fn describe(capture: &Capture, space: &dyn AddressSpace, failure: &Failure) -> Fault {
     let stop = failure.stop;
@@ -43,7 +44,7 @@ fn trap(stop: &Stop) -> Option<Trap> {
     let from_processor = match (stop.info.signal, stop.info.code) {
         (_, ..=0) | (libc::SIGBUS, libc::BUS_MCEERR_AO) => false,
         (libc::SIGSEGV | libc::SIGBUS | libc::SIGTRAP, libc::SI_KERNEL) => {
-            x86_64::is_reported_as_si_kernel(stop.trap_number)
+            registers::is_reported_as_si_kernel(stop.trap_number)
         }
         (libc::SIGSEGV | libc::SIGBUS | libc::SIGTRAP | libc::SIGILL | libc::SIGFPE, _) => true,
         _ => false,

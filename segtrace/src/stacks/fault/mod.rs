@@ -8,8 +8,8 @@ pub use details::describe;
 use segtrace_common::{Stop, Trigger};
 
 use super::unwind::{Unwinder, Walk};
-use super::x86_64::{position, signal_context_mark};
-use crate::probes::capture::{Capture, ThreadCapture};
+use crate::arch::registers::{position, signal_context_mark};
+use crate::model::capture::{Capture, ThreadCapture};
 use crate::report::{FoundBy, HandlerOutcome};
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 use segtrace_common::{FileInfo, PageUsage, SignalInfo, Stop, Trigger, vm};
 
-use crate::probes::capture::{Capture, Region, RegionFile, ThreadCapture};
+use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
 use crate::report::{Address, Exception, Fault, HandlerOutcome, Trap};
 use crate::stacks::tests::{Program, cut_out};
 use crate::stacks::{resolve, resolve_without_files};

@@ -8,7 +8,7 @@ use segtrace_common::{PythonFrame, PythonLayout, PythonThread, WalkEnd};
 use super::lines::Format;
 use super::objects::{Code, Objects, Text};
 use super::source::Sources;
-use crate::probes::python::Version;
+use crate::job_files::python::Version;
 use crate::report::{Frame, FrameKind};
 use crate::stacks::Entry;
 

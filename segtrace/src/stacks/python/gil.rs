@@ -5,7 +5,7 @@
 
 use segtrace_common::{PythonThread, WalkEnd};
 
-use crate::probes::capture::{Capture, ThreadCapture};
+use crate::model::capture::{Capture, ThreadCapture};
 use crate::report::{Gil, PythonState};
 
 pub fn readings(capture: &Capture) -> impl Iterator<Item = &PythonThread> {

@@ -24,9 +24,9 @@ use self::source::Sources;
 use super::NamedStack;
 use super::modules::Modules;
 use super::unwind::{CodeAddress, Walk};
-use crate::probes::capture::{Capture, ThreadCapture};
-use crate::probes::job_files::JobFiles;
-use crate::probes::python::Version;
+use crate::job_files::JobFiles;
+use crate::job_files::python::Version;
+use crate::model::capture::{Capture, ThreadCapture};
 use crate::report::{self, Frame};
 
 /// The interpreter of one captured process.

@@ -1,7 +1,7 @@
 //! Tells which code in an interpreter's file is the interpreter's.
 
 use super::evaluator::Evaluator;
-use crate::probes::python::Interpreter;
+use crate::job_files::python::Interpreter;
 use crate::stacks::modules::Module;
 
 /// CPython's own `main` only hands over to `Py_BytesMain`.

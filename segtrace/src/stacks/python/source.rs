@@ -9,8 +9,8 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::probes::capture::Capture;
-use crate::probes::job_files::JobFiles;
+use crate::job_files::JobFiles;
+use crate::model::capture::Capture;
 
 const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_QUOTE: usize = 200;

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::modules::Modules;
 use super::python::{SampleCache, SampleMerger};
 use super::unwind::{AddressSpace, Rule, Rules, Unwinder};
-use super::x86_64::position;
 use super::{Entry, NamedStack};
-use crate::probes::capture::{Capture, Region};
+use crate::arch::registers::position;
+use crate::model::capture::{Capture, Region};
 use crate::report::Frame;
 
 /// Beyond this, the middle of a stack is left out.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use segtrace_common::{FileKey, vm};
 
 use super::Code;
-use crate::probes::capture::{Capture, Region, RegionFile, ThreadCapture};
-use crate::probes::job_files::JobFiles;
+use crate::job_files::JobFiles;
+use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
 use crate::report::{FoundBy, Frame};
 use crate::stacks::modules::Modules;
 use crate::stacks::python::Python;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use segtrace_common::{FileInfo, FileKey};
 
-use crate::probes::capture::Capture;
-use crate::probes::job_files::JobFiles;
-use crate::probes::libraries::same_content;
+use crate::job_files::JobFiles;
+use crate::model::capture::Capture;
+use crate::model::files::same_content;
 use crate::stacks::modules::{Contents, Modules};
 
 #[derive(Default)]

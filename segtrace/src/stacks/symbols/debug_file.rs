@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::probes::job_files::{JobFiles, open_on_host};
-use crate::stacks::elf::Elf;
+use crate::job_files::elf::Elf;
+use crate::job_files::{JobFiles, open_on_host};
 
 pub const DEBUG_FOLDER: &str = "/usr/lib/debug";
 

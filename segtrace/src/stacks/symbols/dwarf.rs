@@ -9,8 +9,8 @@ use super::aside::Aside;
 use super::debug_file::DEBUG_FOLDER;
 use super::names::is_mangled;
 use super::scopes;
-use crate::probes::job_files::path_of;
-use crate::stacks::elf::Elf;
+use crate::job_files::elf::Elf;
+use crate::job_files::path_of;
 
 /// Compressed DWARF is unpacked whole, into memory.
 const MOST_UNPACKED_BYTES: u64 = 96 << 20;

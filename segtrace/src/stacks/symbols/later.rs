@@ -6,8 +6,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::{combine, dwarf, table};
+use crate::job_files::elf::Elf;
 use crate::report::{Frame, Thread};
-use crate::stacks::elf::Elf;
 
 /// Somebody has asked for these names, and waits for them.
 const DWARF_PATIENCE: Duration = Duration::from_secs(60);

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use gimli::{AttributeValue, EndianSlice, LittleEndian, UnitOffset};
 
 use super::dwarf::Source;
-use crate::stacks::elf::Elf;
+use crate::job_files::elf::Elf;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;

@@ -8,7 +8,7 @@ use object::LittleEndian as LE;
 use object::elf;
 use object::read::elf::{SectionHeader, Sym};
 
-use crate::stacks::elf::Elf;
+use crate::job_files::elf::Elf;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Symbol<'a> {

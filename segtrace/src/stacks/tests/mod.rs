@@ -11,8 +11,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::{Stacks, resolve};
-use crate::probes::capture::Capture;
-use crate::probes::job_files::JobFiles;
+use crate::job_files::JobFiles;
+use crate::model::capture::Capture;
 use crate::report::Frame;
 
 pub const CRASHES: &str = include_str!("fixtures/crashes.c");

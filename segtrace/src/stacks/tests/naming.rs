@@ -3,7 +3,7 @@ use std::fs;
 use proptest::prelude::*;
 
 use super::{CRASHES, Program};
-use crate::probes::job_files::open_path_only;
+use crate::job_files::open_path_only;
 use crate::stacks::resolve;
 
 const THROWS: &str = include_str!("fixtures/throws.cpp");

@@ -11,8 +11,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::process::{MMPermissions, MMapPath, Process};
 use segtrace_common::{FileInfo, FileKey, SignalInfo, Stop, Trigger, vm};
 
-use crate::probes::capture::{Capture, Region, RegionFile, ThreadCapture};
-use crate::probes::job_files::{JobFiles, open_path_only};
+use crate::job_files::{JobFiles, open_path_only};
+use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
 
 pub const STACK_LIMIT: u64 = 8 << 20;
 

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::rule::Stuck;
 use super::{CodeAddress, Cursor, Gap, Unwinder};
-use crate::probes::capture::Memory;
-use crate::report::FoundBy;
-use crate::stacks::x86_64::{
+use crate::arch::registers::{
     self, Call, FRAME_POINTER, LONGEST_CALL, RETURN_ADDRESS, SIGRETURN, STACK_POINTER, WORD,
 };
+use crate::model::memory::Memory;
+use crate::report::FoundBy;
 
 /// How far above a frame without a table its return address is looked for.
 const SCAN_BYTES: u64 = 64 << 10;
@@ -108,7 +108,7 @@ impl Unwinder<'_> {
     /// straight to a function with a table, which the code in question is not.
     fn can_lead_to(&mut self, call: Call, code: u64) -> bool {
         let Call::Direct { target } = call else { return true };
-        if x86_64::is_jump_stub(self.space.code_from(target)) {
+        if registers::is_jump_stub(self.space.code_from(target)) {
             return self.space.is_in_module(code);
         }
         let has_table = |this: &mut Self, at| this.rule(CodeAddress::Instruction(at)).is_some();
@@ -162,7 +162,7 @@ impl Unwinder<'_> {
             let code = (1..=LONGEST_CALL).rev().find_map(|length| {
                 space.code_from(address.checked_sub(length)?).get(..length as usize)
             });
-            x86_64::call_ending_at(code?, address)
+            registers::call_ending_at(code?, address)
         })
     }
 }

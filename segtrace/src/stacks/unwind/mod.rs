@@ -17,8 +17,8 @@ use rule::Stuck;
 use segtrace_common::Registers;
 pub use tables::Tables;
 
-use super::x86_64::{self, Call, RETURN_ADDRESS, RegisterSet, SIGRETURN, STACK_POINTER};
-use crate::probes::capture::Memory;
+use crate::arch::registers::{self, Call, RETURN_ADDRESS, RegisterSet, SIGRETURN, STACK_POINTER};
+use crate::model::memory::Memory;
 use crate::report::FoundBy;
 
 /// More than the copied part of a stack can hold, at 16 bytes a frame.
@@ -92,7 +92,7 @@ impl<'a> Unwinder<'a> {
     pub fn walk(&mut self, registers: &Registers, memory: &Memory) -> Walk {
         let mut cursor = Cursor::new(registers.into(), FoundBy::Registers);
         let mut walk = Walk { frames: vec![cursor.frame], ..Walk::default() };
-        if x86_64::is_32_bit(registers) {
+        if registers::is_32_bit(registers) {
             walk.notes.push("The stacks of 32-bit programs are not unwound.".into());
             return walk;
         }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::{Cursor, Gap, PhysicalFrame, Unwinder, Walk};
-use crate::probes::capture::Memory;
+use crate::arch::registers::WORD;
+use crate::model::memory::Memory;
 use crate::report::FoundBy;
 use crate::stacks::fold::{LONGEST_CYCLE, MIN_REPEATS};
-use crate::stacks::x86_64::WORD;
 
 impl Unwinder<'_> {
     /// `rest` runs from the address that could not be read to the end of the stack.

@@ -4,8 +4,8 @@ use gimli::{
     Encoding, EndianSlice, EvaluationResult, Format, LittleEndian, Location, Register, Value,
 };
 
-use crate::probes::capture::Memory;
-use crate::stacks::x86_64::{self, RETURN_ADDRESS, RegisterSet, STACK_POINTER};
+use crate::arch::registers::{self, RETURN_ADDRESS, RegisterSet, STACK_POINTER};
+use crate::model::memory::Memory;
 
 /// Real expressions have a dozen operations; a malformed one can loop.
 const EXPRESSION_STEPS: u32 = 200;
@@ -53,7 +53,7 @@ impl Rule {
         let saved = |(register, offset)| (register, Recovery::SavedAt(Place::FromCfa(offset)));
         Self {
             cfa: Place::FromRegister(STACK_POINTER, 0),
-            registers: x86_64::signal_context().map(saved).collect(),
+            registers: registers::signal_context().map(saved).collect(),
             is_signal_frame: true,
             function_start: 0,
         }

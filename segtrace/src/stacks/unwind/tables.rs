@@ -9,8 +9,8 @@ use gimli::{
 use object::read::elf::SectionHeader;
 
 use super::rule::{Place, Recovery, Rule};
-use crate::stacks::elf::Elf;
-use crate::stacks::x86_64::RegisterSet;
+use crate::arch::registers::RegisterSet;
+use crate::job_files::elf::Elf;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;

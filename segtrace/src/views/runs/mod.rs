@@ -14,7 +14,7 @@ use jiff::{SignedDuration, Timestamp};
 pub use order::{ASSUMED_ERROR, Basis, Order, uncertainty};
 
 use crate::report::Job;
-use crate::report::store::Stored;
+use crate::store::Stored;
 
 /// Bounds the search where very many runs use one address at once.
 const MOST_RIVALS: usize = 256;

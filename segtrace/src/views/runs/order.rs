@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Run;
 use crate::report::Host;
-use crate::report::store::Stored;
+use crate::store::Stored;
 
 /// For a clock that is not synchronised. It is the error at which the kernel gives a clock up.
 pub const ASSUMED_ERROR: SignedDuration = SignedDuration::from_secs(16);

@@ -2,8 +2,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::report::build::{self, MS};
-use crate::report::store::Summary;
 use crate::report::{Role, Trigger};
+use crate::store::Summary;
 
 const HOUR: i64 = 3_600_000;
 

@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use super::page::{FAINT, Line, NOTE, PLAIN, PYTHON, Page, STRONG, WIDTH};
-use super::page::{keep_end, keep_start, widest};
+use super::page::{
+    FAINT, Line, NOTE, PLAIN, PYTHON, Page, STRONG, WIDTH, keep_end, keep_start, widest,
+};
 use crate::report::{FrameKind, Profile, Report};
 use crate::views::sampled;
 use crate::views::wording::hottest::{self, Row};

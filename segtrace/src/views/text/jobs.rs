@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::listing::{Incident, Options};
 use super::page::{FAINT, Line, NOTE, PLAIN, Page, STRONG};
-use crate::report::store::{Stored, Summary};
 use crate::report::{Cause, Exit, Process, Trigger};
+use crate::store::{Stored, Summary};
 use crate::views::runs::{self, ASSUMED_ERROR, Basis, Order, Run};
 use crate::views::units;
 

@@ -10,7 +10,7 @@ use super::jobs::{self, FailedJob};
 use super::page::{FAINT, Line, NOTE, PLAIN, Page, STRONG, WIDTH, keep_start};
 use super::patterns::{self, Kind, Pattern};
 use crate::report::Cause;
-use crate::report::store::{Stored, Summary};
+use crate::store::{Stored, Summary};
 use crate::views::{group_by, units};
 
 const LISTED_HOSTS: usize = 3;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use crate::report::Cause;
-use crate::report::store::Summary;
+use crate::store::Summary;
 use crate::views::{group_by, units};
 
 /// Two of anything can be chance.

@@ -3,8 +3,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::report::build::{self, MS, TRAINER, native, process, python};
-use crate::report::store::Stored;
 use crate::report::{Detail, FailedReservation, Frame, SignalEvent};
+use crate::store::Stored;
 use crate::views::wording::frames;
 
 const EVERYTHING: Options = Options { full: true, all_threads: true };

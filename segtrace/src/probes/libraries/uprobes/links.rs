@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use crate::worker::{self, Worker};
+use crate::sandbox::{self, Worker};
 
 pub const ROLE: &str = "close";
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -46,9 +46,9 @@ impl Drop for Links {
 /// The worker's side.
 pub fn serve() -> io::Result<()> {
     // Whoever reads segtrace's stderr to its end would wait for this process too.
-    worker::silence()?;
+    sandbox::silence()?;
     let mut inherited = Vec::new();
-    worker::serve(|(), links| {
+    sandbox::serve(|(), links| {
         inherited.extend(links);
         Ok(true)
     })

@@ -19,10 +19,10 @@ pub use sys::Probes;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::links::Links;
-use super::functions::Function;
 use super::return_check;
-use crate::probes::gpu::symbols::GpuSymbols;
-use crate::probes::job_files::path_of;
+use crate::job_files::gpu_symbols::GpuSymbols;
+use crate::job_files::path_of;
+use crate::model::gpu::functions::Function;
 
 const FINISH_WITHIN: Duration = Duration::from_millis(500);
 

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use crate::probes::python::Version;
+use crate::job_files::python::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

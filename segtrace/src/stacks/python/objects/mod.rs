@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use segtrace_common::{PAGE_SIZE, PythonLayout, PythonRuntime, limits};
 
-use crate::probes::capture::Capture;
+use crate::model::capture::Capture;
 
 pub struct Objects<'a> {
     pub capture: &'a Capture,

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use segtrace_common::FileKey;
 
 use super::*;
-use crate::probes::capture::Region;
+use crate::model::capture::Region;
 
 const AT: u64 = 0x10_000;
 const STRING_TYPE: u64 = 0x7000;

@@ -1,0 +1,5 @@
+//! The registers and instructions of one processor.
+
+mod x86_64;
+
+pub use self::x86_64::{instructions, registers};

@@ -1,0 +1,273 @@
+//! What the watching commands share: the loop that carries events through every part.
+
+pub mod launch;
+mod limits;
+mod profiles;
+pub mod publisher;
+mod queue;
+pub mod resolver;
+pub mod sampling;
+mod settings;
+pub mod signals;
+mod upkeep;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use segtrace_common::Trigger;
+
+pub use self::limits::Limits;
+use self::publisher::Publisher;
+use self::resolver::Resolver;
+use self::sampling::Sampler;
+use self::sampling::pending::PendingProfiles;
+use self::sampling::rolling::Rolling;
+pub use self::settings::{Recording, Sampling, Scope, Selection, Settings, parse_span};
+use crate::host;
+use crate::model::BootTime;
+use crate::model::event::{Event, JobId, What};
+use crate::probes::Probes;
+use crate::recorder::{Process, Recorder, StackRequest};
+use crate::service::metrics::Readings;
+use crate::service::{Announcer, say};
+use crate::store::Store;
+
+/// How often the recorder is asked while it has a failure on its hands.
+const BUSY_TICK: Duration = Duration::from_millis(25);
+/// The longest that pending reports hold up the exit of a command that promises no limit.
+pub const UNHURRIED: Duration = Duration::from_secs(12);
+const ATTACH_WITHIN: Duration = Duration::from_secs(15);
+
+pub struct Collector {
+    scope: Scope,
+    probes: Probes,
+    recorder: Recorder,
+    resolver: Resolver,
+    sampler: Sampler,
+    pending_profiles: PendingProfiles,
+    rolling: Option<Rolling>,
+    publisher: Publisher,
+    announcer: Option<Announcer>,
+    tidy_at: Option<BootTime>,
+    last_exit: BootTime,
+    lifecycle_losses: u64,
+    warnings_shown: usize,
+}
+
+/// Runs a watching command. Signals must be blocked and the job forked before this starts threads.
+pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A worker that hangs on a bad mount is not waited for.
+    runtime.shutdown_background();
+    outcome
+}
+
+impl Collector {
+    pub fn start(
+        Settings { output, scope, recording, limits, profile_every }: &Settings,
+    ) -> Result<Self> {
+        // One descriptor is held for each library.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+        // Privilege is checked first: its lack would also make the folder unwritable.
+        let probes = Probes::start(scope.reach(recording.frequency()))?;
+        Ok(Self {
+            publisher: Publisher::new(Store::create(output)?, *limits)?,
+            announcer: None,
+            probes,
+            recorder: Recorder::new(recording.window(), scope.following(), BootTime::now()),
+            scope: scope.clone(),
+            resolver: Resolver::new(),
+            sampler: Sampler::start(
+                recording.frequency(),
+                recording.window().max(profile_every.unwrap_or_default()),
+            )?,
+            pending_profiles: PendingProfiles::default(),
+            rolling: profile_every.map(|period| Rolling::new(period, BootTime::now())),
+            tidy_at: None,
+            last_exit: BootTime::default(),
+            lifecycle_losses: 0,
+            warnings_shown: 0,
+        })
+    }
+
+    pub fn announcing(self, announcer: Announcer) -> Self {
+        Self { announcer: Some(announcer), ..self }
+    }
+
+    /// Makes each process the root of a job. Gives those that were not there to be watched.
+    pub async fn watch(&mut self, pids: &[u32], already_running: bool) -> Result<Vec<u32>> {
+        let roots: Vec<(u32, JobId)> = pids.iter().copied().zip((1..).map(JobId)).collect();
+        for &(pid, job) in &roots {
+            self.recorder.name_job(job, pid, already_running);
+        }
+        let events = self.probes.adopt(&roots)?;
+        let adopted = |pid: u32| {
+            events.iter().any(|event| event.pid == pid && matches!(event.what, What::Adopted(..)))
+        };
+        let missing = pids.iter().copied().filter(|&pid| !adopted(pid)).collect();
+        self.observe(events);
+        if tokio::time::timeout(ATTACH_WITHIN, self.probes.finish_inspections()).await.is_err() {
+            say("warning: some libraries are slow to read; their calls are recorded once they are");
+        }
+        self.advance();
+        upkeep::give_back_memory();
+        Ok(missing)
+    }
+
+    /// Works until `event` comes, and gives it, or until `is_done` says so.
+    pub async fn run_until<T>(
+        &mut self,
+        event: impl Future<Output = T>,
+        is_done: impl Fn(&Self) -> bool,
+    ) -> Option<T> {
+        let mut event = std::pin::pin!(event);
+        while !is_done(self) {
+            tokio::select! {
+                () = self.wait() => self.advance(),
+                outcome = &mut event => return Some(outcome),
+            }
+        }
+        None
+    }
+
+    /// Waits until there is something for [`Self::advance`] to do. Safe to cancel.
+    pub async fn wait(&mut self) {
+        let now = BootTime::now();
+        let tick = self.recorder.is_busy().then(|| now + BUSY_TICK);
+        let deadlines = [
+            tick,
+            self.tidy_at,
+            self.probes.next_deadline(),
+            self.pending_profiles.next_deadline(),
+            self.rolling.as_ref().map(Rolling::due),
+            self.announcer.as_ref().and_then(Announcer::next_deadline),
+        ];
+        let deadline = deadlines.into_iter().flatten().min();
+        let timer = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep(deadline.since(now)).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = self.probes.wait() => {}
+            (failure, resolved) = self.resolver.next() => self.recorder.add_stacks(failure, resolved),
+            (purpose, profile) = self.sampler.next() => self.use_profile(purpose, profile),
+            () = timer => {}
+        }
+    }
+
+    pub fn process(&self, pid: u32) -> Option<&Process> {
+        self.recorder.live_process(pid)
+    }
+
+    pub fn advance(&mut self) {
+        let now = BootTime::now();
+        let events = self.probes.read(now);
+        self.observe(events);
+        for sighting in self.probes.read_xids(now) {
+            self.recorder.observe_xid(&sighting).into_iter().for_each(|it| self.ask(it));
+        }
+        self.probes.take_runtimes().into_iter().for_each(|file| self.recorder.note_runtime(file));
+        for (pid, followed) in self.recorder.take_following() {
+            self.probes.set_followed(pid, followed);
+        }
+        let incidents = self.recorder.poll(now, host::boot_timestamp());
+        self.publish(incidents, now, false);
+        if let Some(rolling) = self.rolling.as_mut().filter(|rolling| rolling.due() <= now) {
+            rolling.end_period(now, &mut self.sampler);
+        }
+        self.recorder.take_requests().into_iter().for_each(|request| self.ask(request));
+        if self.tidy_at.take_if(|due| *due <= now).is_some() {
+            self.tidy(now);
+        }
+        self.show_warnings();
+    }
+
+    fn observe(&mut self, events: Vec<Event>) {
+        for mut event in events {
+            let pid = event.pid;
+            event.what = match event.what {
+                What::Captured(sample) if sample.trigger == Trigger::Sample => {
+                    self.add_sample(*sample);
+                    continue;
+                }
+                what => what,
+            };
+            if let What::Captured(capture) = &mut event.what {
+                let root =
+                    self.recorder.live_process(pid).map(|process| self.recorder.root_of(process));
+                capture.job_started =
+                    root.map(|root| root.identity.started.wall_time(host::boot_timestamp()));
+            }
+            let uid = match &event.what {
+                What::Adopted(identity, _)
+                | What::Forked(identity)
+                | What::Executed(identity, _) => Some(identity.uid),
+                _ => None,
+            };
+            if matches!(event.what, What::Exited(_) | What::Executed(..) | What::Forked(_)) {
+                self.plan_tidying(event.time);
+            }
+            if let Some(request) = self.recorder.observe(event) {
+                self.ask(request);
+            }
+            if let (Scope::Selected(selection), Some(uid)) = (&self.scope, uid) {
+                self.recorder.select(pid, selection.matches(pid, uid));
+            }
+        }
+    }
+
+    fn ask(&mut self, request: StackRequest) {
+        let held = self.probes.held_files(&request.capture.regions);
+        self.resolver.ask(request, held);
+    }
+
+    fn show_warnings(&mut self) {
+        for warning in &self.probes.warnings()[self.warnings_shown..] {
+            say(format_args!("warning: {warning}"));
+        }
+        self.warnings_shown = self.probes.warnings().len();
+    }
+
+    pub fn live_pids(&self) -> impl Iterator<Item = u32> {
+        self.recorder.live_processes().map(|process| process.pid)
+    }
+
+    pub fn readings(&mut self) -> Readings {
+        // Forks do not wake the loop.
+        self.advance();
+        let mut lost = self.probes.losses();
+        lost.insert(profiles::NOT_UNWOUND, self.sampler.dropped());
+        Readings {
+            watched: self.live_pids().count(),
+            followed: self.recorder.followed_count(),
+            lost,
+        }
+    }
+
+    /// Stores what is pending and detaches. Says whether there was an incident.
+    pub async fn finish(mut self, within: Duration) -> bool {
+        let deadline = tokio::time::Instant::now() + within;
+        self.advance();
+        if let Some(mut rolling) = self.rolling.take() {
+            rolling.end_period(BootTime::now(), &mut self.sampler);
+        }
+        while (self.recorder.is_busy()
+            || self.sampler.is_busy()
+            || self.probes.next_deadline().is_some())
+            && tokio::time::timeout_at(deadline, self.wait()).await.is_ok()
+        {
+            self.advance();
+        }
+        for (failure, resolved) in self.resolver.give_up() {
+            self.recorder.add_stacks(failure, resolved);
+        }
+        let incidents = self.recorder.flush(BootTime::now(), host::boot_timestamp());
+        self.publish(incidents, BootTime::now(), true);
+        self.publisher.stored_any
+    }
+}

@@ -1,0 +1,243 @@
+//! Keeps unwound samples for a while, and makes profiles of them.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+
+use segtrace_common::{FileKey, PAGE_SIZE};
+
+use super::naming;
+use super::unwinding::Run;
+use crate::job_files::HeldFiles;
+use crate::job_files::hold::Root;
+use crate::model::capture::RegionFile;
+use crate::model::{BootTime, User};
+use crate::recorder::ProcessId;
+use crate::report::{Frame, FrameKind, MemoryPoint, Profile, Sample, SampledStack, SampledThread};
+use crate::stacks::Depth;
+use crate::stacks::samples::{Code, Place, Unwound};
+
+/// Beyond this many, the oldest go before their time. Each takes a few hundred bytes.
+const MOST_SAMPLES: usize = 400_000;
+/// A process's memory gets a new point when it has changed by this share.
+const MEMORY_STEP: u64 = 100;
+
+/// Which samples make a profile.
+pub struct Query {
+    pub whose: Whose,
+    /// Its end is the profile's time zero.
+    pub span: Range<BootTime>,
+    pub frequency: u32,
+    pub depth: Depth,
+}
+
+pub enum Whose {
+    Processes(HashSet<ProcessId>),
+    /// By its root.
+    Job(ProcessId),
+}
+
+#[derive(Default)]
+pub struct Archive {
+    runs: VecDeque<Kept>,
+    samples: usize,
+}
+
+struct Kept {
+    process: ProcessId,
+    job: ProcessId,
+    pid: u32,
+    user: User,
+    places: Vec<Place>,
+    /// Those that `places` lie in. They are not kept open for this: a file whose last user has
+    /// ended is looked for by its path.
+    files: Vec<(RegionFile, Weak<OwnedFd>)>,
+    root: Weak<Root>,
+    thread_names: BTreeMap<u32, String>,
+    samples: Vec<KeptSample>,
+}
+
+struct KeptSample {
+    time: BootTime,
+    tid: u32,
+    resident_pages: u64,
+    stack: Vec<u32>,
+    complete: bool,
+}
+
+impl Archive {
+    pub fn add(
+        &mut self,
+        job: ProcessId,
+        run: Run,
+        held: &HeldFiles,
+        Unwound { places, stacks }: Unwound,
+    ) {
+        let mut wanted: HashSet<FileKey> = places.iter().filter_map(file_of).collect();
+        let files = run
+            .code
+            .into_iter()
+            .filter_map(|region| region.file)
+            .filter(|file| wanted.remove(&file.info.key));
+        let weak = |key| {
+            held.files.iter().find(|(held, _)| *held == key).map(|(_, file)| Arc::downgrade(file))
+        };
+        let mut kept = Kept {
+            process: ProcessId(run.process),
+            job,
+            pid: run.samples.first().map_or(0, |sample| sample.pid),
+            user: run.user,
+            files: files
+                .map(|file| (file.clone(), weak(file.info.key).unwrap_or_default()))
+                .collect(),
+            root: held.root.as_ref().map(Arc::downgrade).unwrap_or_default(),
+            places,
+            thread_names: BTreeMap::new(),
+            samples: Vec::new(),
+        };
+        for (sample, (stack, complete)) in run.samples.into_iter().zip(stacks) {
+            let Some(thread) = sample.threads.into_iter().next() else { continue };
+            let (time, resident_pages) = (BootTime(thread.stop.time), sample.resident_pages);
+            kept.samples.push(KeptSample {
+                time,
+                tid: thread.tid,
+                resident_pages,
+                stack,
+                complete,
+            });
+            kept.thread_names.insert(thread.tid, thread.name);
+        }
+        self.samples += kept.samples.len();
+        self.runs.push_back(kept);
+    }
+
+    /// Gives how many had to go that were not yet due.
+    pub fn prune(&mut self, cutoff: BootTime) -> u64 {
+        let mut early = 0;
+        while let Some(oldest) = self.runs.front() {
+            let is_due = oldest.samples.last().is_none_or(|sample| sample.time < cutoff);
+            if !is_due && self.samples <= MOST_SAMPLES {
+                break;
+            }
+            early += if is_due { 0 } else { oldest.samples.len() as u64 };
+            self.samples -= oldest.samples.len();
+            self.runs.pop_front();
+        }
+        early
+    }
+
+    pub fn profile(&self, query: &Query) -> Profile {
+        let runs = self.runs.iter().filter(|run| match &query.whose {
+            Whose::Processes(processes) => processes.contains(&run.process),
+            Whose::Job(root) => run.job == *root,
+        });
+        let in_span = |(_, sample): &(&Kept, &KeptSample)| query.span.contains(&sample.time);
+        let mut samples: Vec<(&Kept, &KeptSample)> = runs
+            .flat_map(|run| run.samples.iter().map(move |sample| (run, sample)))
+            .filter(in_span)
+            .collect();
+        samples.sort_by_key(|(_, sample)| sample.time);
+
+        let zero = query.span.end;
+        let mut profile = Profile {
+            frequency: query.frequency,
+            start_ns: query.span.start.offset_from(zero),
+            ..Profile::default()
+        };
+        let frames_of = name_places(&samples, query.depth, &mut profile.frames);
+        let (mut stacks, mut threads, mut memory) =
+            (HashMap::new(), BTreeMap::new(), HashMap::new());
+        for &(run, sample) in &samples {
+            let (time_ns, pid, tid) = (sample.time.offset_from(zero), run.pid, sample.tid);
+            let frames: Vec<u32> = places_of(run, sample)
+                .filter_map(|place| frames_of.get(place))
+                .flat_map(Range::clone)
+                .collect();
+            let stack = *stacks.entry((frames, sample.complete)).or_insert_with_key(
+                |(frames, complete)| {
+                    profile
+                        .stacks
+                        .push(SampledStack { frames: frames.clone(), complete: *complete });
+                    profile.stacks.len() as u32 - 1
+                },
+            );
+            profile.samples.push(Sample { time_ns, pid, tid, stack });
+            threads.insert((pid, tid), run.thread_names.get(&tid));
+            let shown: &mut u64 = memory.entry(pid).or_default();
+            if shown.abs_diff(sample.resident_pages) > *shown / MEMORY_STEP {
+                *shown = sample.resident_pages;
+                profile.memory.push(MemoryPoint {
+                    time_ns,
+                    pid,
+                    resident_bytes: shown.saturating_mul(PAGE_SIZE).into(),
+                });
+            }
+        }
+        let thread = |((pid, tid), name): (_, Option<&String>)| SampledThread {
+            pid,
+            tid,
+            name: name.cloned().unwrap_or_default(),
+        };
+        Profile { threads: threads.into_iter().map(thread).collect(), ..profile }
+    }
+}
+
+fn file_of(place: &Place) -> Option<FileKey> {
+    match place {
+        Place::Native(Code::File(key, _)) => Some(*key),
+        _ => None,
+    }
+}
+
+fn places_of<'a>(run: &'a Kept, sample: &'a KeptSample) -> impl Iterator<Item = &'a Place> {
+    sample.stack.iter().filter_map(|&index| run.places.get(index as usize))
+}
+
+/// Adds each place's frames to `frames`, and gives where they lie.
+fn name_places<'a>(
+    samples: &[(&'a Kept, &'a KeptSample)],
+    depth: Depth,
+    frames: &mut Vec<Frame>,
+) -> HashMap<&'a Place, Range<u32>> {
+    let places: HashSet<&Place> =
+        samples.iter().flat_map(|&(run, sample)| places_of(run, sample)).collect();
+    let mut add = |place, named: Vec<Frame>| {
+        let start = frames.len() as u32;
+        frames.extend(named);
+        (place, start..frames.len() as u32)
+    };
+    let (mut found, mut native) = (HashMap::new(), Vec::new());
+    for place in places {
+        match place.clone() {
+            Place::Native(code) => native.push((code, place)),
+            Place::Python { function, file, line } => {
+                found.extend([add(
+                    place,
+                    vec![Frame {
+                        kind: FrameKind::Python,
+                        function,
+                        file,
+                        line,
+                        ..Frame::default()
+                    }],
+                )]);
+            }
+        }
+    }
+    let Some(&(latest, _)) = samples.last() else { return found };
+    let files: BTreeMap<FileKey, &(RegionFile, Weak<OwnedFd>)> = samples
+        .iter()
+        .flat_map(|(run, _)| &run.files)
+        .map(|file| (file.0.info.key, file))
+        .collect();
+    let held = HeldFiles {
+        files: files.iter().filter_map(|(&key, (_, held))| Some((key, held.upgrade()?))).collect(),
+        root: latest.root.upgrade(),
+    };
+    let mapped: Vec<RegionFile> = files.values().map(|(file, _)| file.clone()).collect();
+    let (code, places): (Vec<Code>, Vec<&Place>) = native.into_iter().unzip();
+    let named = naming::name(&code, depth, &mapped, &latest.user, &held);
+    found.extend(places.into_iter().zip(named).map(|(place, named)| add(place, named)));
+    found
+}

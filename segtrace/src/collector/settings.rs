@@ -1,0 +1,113 @@
+//! What to watch, and how closely.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::live;
+use crate::probes::kernel::Reach;
+use crate::recorder::Following;
+
+const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 3600);
+
+const WINDOW: Duration = Duration::from_secs(10);
+/// A prime, so that it keeps in step with no periodic work.
+const FREQUENCY: u32 = 19;
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Recording {
+    /// How much history a report holds [default: 10s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_span)]
+    pub window: Option<Duration>,
+
+    #[command(flatten)]
+    pub sampling: Sampling,
+}
+
+#[derive(Clone, Copy, Debug, Default, clap::Args)]
+pub struct Sampling {
+    /// Samples a second of what runs on each CPU; 0 for none [default: 19]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=1000))]
+    frequency: Option<u32>,
+}
+
+impl Recording {
+    /// Takes what a subcommand's options leave open from those before it.
+    pub fn or(self, outer: Self) -> Self {
+        let frequency = self.sampling.frequency.or(outer.sampling.frequency);
+        Self { window: self.window.or(outer.window), sampling: Sampling { frequency } }
+    }
+
+    pub fn window(&self) -> Duration {
+        self.window.unwrap_or(WINDOW)
+    }
+
+    pub fn frequency(&self) -> u32 {
+        self.sampling.frequency.unwrap_or(FREQUENCY)
+    }
+}
+
+pub struct Settings {
+    pub output: PathBuf,
+    pub scope: Scope,
+    pub recording: Recording,
+    pub limits: Option<super::Limits>,
+    /// The period of the rolling profiles, if there are to be any.
+    pub profile_every: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub enum Scope {
+    /// The jobs that are named, and nothing else.
+    Named,
+    // The rest see every crash on the host, and differ in whom they follow.
+    Runtimes,
+    Selected(Selection),
+    WholeHost,
+}
+
+/// A process must match one user, if any is given, and one cgroup, if any is given.
+#[derive(Clone)]
+pub struct Selection {
+    pub users: Vec<u32>,
+    pub cgroups: Vec<PathBuf>,
+}
+
+impl Scope {
+    pub fn following(&self) -> Following {
+        match self {
+            Self::Named | Self::WholeHost => Following::All,
+            Self::Runtimes => Following::Runtimes,
+            Self::Selected(_) => Following::Selected,
+        }
+    }
+
+    pub fn reach(&self, frequency: u32) -> Reach {
+        Reach {
+            frequency,
+            whole_host: !matches!(self, Self::Named),
+            follow_all: self.following() == Following::All,
+        }
+    }
+}
+
+impl Selection {
+    pub fn is_empty(&self) -> bool {
+        self.users.is_empty() && self.cgroups.is_empty()
+    }
+
+    pub fn matches(&self, pid: u32, uid: u32) -> bool {
+        let is_chosen = |cgroup: &String| {
+            self.cgroups.iter().any(|chosen| Path::new(cgroup).starts_with(chosen))
+        };
+        (self.users.is_empty() || self.users.contains(&uid))
+            && (self.cgroups.is_empty() || live::cgroups(pid).iter().any(is_chosen))
+    }
+}
+
+pub fn parse_span(text: &str) -> Result<Duration> {
+    let span = humantime::parse_duration(text)?;
+    ensure!(span <= LONGEST_WINDOW, "the most is 24h");
+    Ok(span)
+}

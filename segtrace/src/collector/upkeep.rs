@@ -1,0 +1,55 @@
+//! Lets go of what ended processes needed, and makes up for events that were lost.
+
+use std::time::Duration;
+
+use super::Collector;
+use crate::live;
+use crate::model::BootTime;
+use crate::service::say;
+
+/// Files are held this long after their last user's end: the next process often maps them again.
+const FILE_GRACE: Duration = Duration::from_secs(2);
+
+impl Collector {
+    pub(super) fn plan_tidying(&mut self, changed_at: BootTime) {
+        self.last_exit = changed_at;
+        self.tidy_at.get_or_insert(changed_at + FILE_GRACE / 2);
+    }
+
+    /// Follows a change in the job's processes, until their files have had their grace.
+    pub(super) fn tidy(&mut self, now: BootTime) {
+        let losses = self.probes.lifecycle_losses();
+        if std::mem::replace(&mut self.lifecycle_losses, losses) != losses {
+            self.catch_up(now);
+        }
+        let in_use = self.recorder.keep_files_in_use(now.back(FILE_GRACE));
+        self.probes.release_files_except(&in_use);
+        self.sampler.release_files_except(in_use.files);
+        if now.since(self.last_exit) <= FILE_GRACE {
+            self.tidy_at = Some(now + FILE_GRACE / 2);
+        } else {
+            give_back_memory();
+        }
+    }
+
+    /// Makes up for forks and exits that went unseen.
+    fn catch_up(&mut self, now: BootTime) {
+        let gone: Vec<u32> =
+            self.live_pids().filter(|&pid| live::process_of(pid).is_err()).collect();
+        match self.probes.adopt(&[]) {
+            Ok(events) => self.observe(events),
+            Err(error) => say(format_args!("warning: {error:#}")),
+        }
+        // Those whose exits were only late have ended by now, and are left alone.
+        gone.into_iter().for_each(|pid| self.recorder.forget(pid, now));
+    }
+}
+
+/// glibc keeps what is freed, such as the 15 MB that the kernel's BTF takes at the start.
+pub fn give_back_memory() {
+    // SAFETY: it only releases pages that hold nothing.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -1,0 +1,145 @@
+//! Follows the kernel's log for Xids, and finds out who was using the GPU that each one names.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::io::unix::AsyncFd;
+
+use super::readiness;
+use crate::model::BootTime;
+use crate::model::gpu::xid::{self, Sighting, Xid};
+
+/// Names a file to follow instead of the kernel's log.
+const SOURCE_VARIABLE: &str = "SEGTRACE_KERNEL_LOG";
+const KERNEL_LOG: &str = "/dev/kmsg";
+const DRIVER_GPUS: &str = "/proc/driver/nvidia/gpus";
+/// The kernel gives this number to its first PID namespace.
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+/// A plain file cannot be waited for.
+const FILE_POLL: Duration = Duration::from_millis(50);
+/// The kernel's longest record.
+const LONGEST_LINE: usize = 8192;
+/// A flood of messages must not keep the collector from a death.
+const READS_AT_ONCE: usize = 256;
+/// Xids come in storms, and one look at the processes' descriptors serves for this long.
+const USERS_GOOD_FOR: Duration = Duration::from_secs(1);
+
+pub struct KernelLog {
+    file: File,
+    ready: Option<AsyncFd<File>>,
+    unfinished_line: Vec<u8>,
+    has_more: bool,
+    sees_host_pids: bool,
+    /// The N of `/dev/nvidiaN`, by PCI address.
+    minors: Arc<OnceLock<HashMap<String, u32>>>,
+    /// By pid, as of a time.
+    open_minors: (BootTime, HashMap<u32, Vec<u32>>),
+}
+
+/// Opens it to read only, at its end.
+pub fn open() -> io::Result<File> {
+    let path = std::env::var_os(SOURCE_VARIABLE).map_or(KERNEL_LOG.into(), PathBuf::from);
+    let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
+    opened
+        .and_then(|mut file| file.seek(SeekFrom::End(0)).map(|_| file))
+        .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))
+}
+
+pub fn has_driver() -> bool {
+    fs::exists(DRIVER_GPUS).unwrap_or(false) || std::env::var_os(SOURCE_VARIABLE).is_some()
+}
+
+/// Returns when there may be something to read. Safe to cancel.
+pub async fn wait(log: Option<&KernelLog>) {
+    match log {
+        None => std::future::pending().await,
+        Some(KernelLog { has_more: true, .. }) => tokio::task::yield_now().await,
+        Some(KernelLog { ready: None, .. }) => tokio::time::sleep(FILE_POLL).await,
+        Some(KernelLog { ready: Some(ready), .. }) => {
+            _ = ready.readable().await.map(|mut guard| guard.clear_ready());
+        }
+    }
+}
+
+impl KernelLog {
+    pub fn follow() -> io::Result<Self> {
+        let file = open()?;
+        let minors = Arc::new(OnceLock::new());
+        let shared = Arc::clone(&minors);
+        // These files take the driver's locks, so they can hang.
+        std::thread::Builder::new().spawn(move || _ = shared.set(read_minors()))?;
+        Ok(Self {
+            ready: readiness::when_readable(file.try_clone()?).ok(),
+            file,
+            unfinished_line: Vec::new(),
+            has_more: false,
+            sees_host_pids: fs::metadata("/proc/self/ns/pid")
+                .is_ok_and(|namespace| namespace.ino() == HOST_PID_NAMESPACE),
+            minors,
+            open_minors: Default::default(),
+        })
+    }
+
+    /// The Xids since the last call. `pids` are those of the watched processes.
+    pub fn read(&mut self, now: BootTime, pids: impl Iterator<Item = u32>) -> Vec<Sighting> {
+        let xids = self.new_xids();
+        if !xids.is_empty() && now.since(self.open_minors.0) > USERS_GOOD_FOR {
+            let known = pids.filter_map(|pid| Some((pid, open_minors(pid)?)));
+            self.open_minors = (now, known.collect());
+        }
+        let sight = |mut xid: Xid| {
+            xid.pid = xid.pid.filter(|_| self.sees_host_pids);
+            let minor = self.minors.get().and_then(|minors| minors.get(&xid.event.pci_address));
+            let users = self.open_minors.1.iter();
+            let users = users.filter_map(|(&pid, open)| Some((pid, open.contains(minor?))));
+            Sighting { time: now, users: users.collect(), xid }
+        };
+        xids.into_iter().map(sight).collect()
+    }
+
+    fn new_xids(&mut self) -> Vec<Xid> {
+        let (mut xids, mut buffer) = (Vec::new(), [0; LONGEST_LINE]);
+        self.has_more = (0..READS_AT_ONCE).all(|_| {
+            let length = match self.file.read(&mut buffer) {
+                Ok(0) => return false,
+                Ok(length) => length,
+                // The kernel has overwritten records, and goes on with the oldest that it has.
+                Err(error) => return error.kind() == io::ErrorKind::BrokenPipe,
+            };
+            for piece in buffer[..length].split_inclusive(|&byte| byte == b'\n') {
+                self.unfinished_line.extend_from_slice(piece);
+                self.unfinished_line.truncate(LONGEST_LINE);
+                if piece.ends_with(b"\n") {
+                    xids.extend(xid::parse(&String::from_utf8_lossy(&self.unfinished_line)));
+                    self.unfinished_line.clear();
+                }
+            }
+            true
+        });
+        xids
+    }
+}
+
+fn read_minors() -> HashMap<String, u32> {
+    let gpus = fs::read_dir(DRIVER_GPUS).into_iter().flatten().flatten();
+    gpus.filter_map(|gpu| {
+        let facts = fs::read_to_string(gpu.path().join("information")).ok()?;
+        let minor = facts.lines().find_map(|line| line.strip_prefix("Device Minor:"))?;
+        Some((xid::pci_address(gpu.file_name().to_str()?)?, minor.trim().parse().ok()?))
+    })
+    .collect()
+}
+
+/// None for a process that has closed its files or gone. Only links are read, which cannot hang.
+fn open_minors(pid: u32) -> Option<Vec<u32>> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
+    let paths: Vec<PathBuf> =
+        descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).collect();
+    let minor = |path: &PathBuf| path.to_str()?.rsplit_once("/dev/nvidia")?.1.parse().ok();
+    (!paths.is_empty()).then(|| paths.iter().filter_map(minor).collect())
+}

@@ -1,0 +1,129 @@
+//! Opens a job's files as the job saw them, also after it has ended.
+//!
+//! Any call may hang on a bad mount, so only worker processes make them.
+
+pub mod elf;
+pub mod gpu_symbols;
+mod held;
+pub mod hold;
+pub mod inspect;
+pub mod inspector;
+pub mod python;
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use segtrace_common::{FileInfo, FileKey};
+
+pub use self::held::HeldFiles;
+
+/// Leaves time to report the other files' frames before a watching command must end.
+const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
+
+/// With nothing held, paths are opened on this host.
+#[derive(Debug, Default)]
+pub struct JobFiles {
+    /// `O_PATH` descriptors, taken when the files were mapped.
+    pub held: HashMap<FileKey, OwnedFd>,
+    /// The job's root folder.
+    pub root: Option<OwnedFd>,
+    /// Their files are not opened.
+    pub hung_devices: HashSet<u64>,
+}
+
+impl JobFiles {
+    /// Tries a held file of each file system, so that one that hangs costs only its own frames.
+    pub fn find_hung_devices(&mut self) {
+        let (answer, answers) = mpsc::channel();
+        for (&FileKey { device, .. }, held) in &self.held {
+            if !self.hung_devices.insert(device) {
+                continue;
+            }
+            let answer = answer.clone();
+            let started = held.try_clone().and_then(|held| {
+                std::thread::Builder::new().spawn(move || {
+                    // An error is an answer too.
+                    _ = reopen(&held).and_then(|mut file| file.read(&mut [0]));
+                    _ = answer.send(device);
+                })
+            });
+            if started.is_err() {
+                self.hung_devices.remove(&device);
+            }
+        }
+        drop(answer);
+        let deadline = Instant::now() + ANSWER_WITHIN;
+        while let Ok(device) = answers.recv_timeout(deadline.duration_since(Instant::now())) {
+            self.hung_devices.remove(&device);
+        }
+    }
+
+    /// Opens the very file that was mapped, even if it has been deleted or renamed over since.
+    pub fn open_mapped(&self, path: &Path, info: &FileInfo) -> io::Result<File> {
+        if self.hung_devices.contains(&info.key.device) {
+            return Err(io::Error::other("its file system does not answer"));
+        }
+        if let Some(held) = self.held.get(&info.key) {
+            let file = reopen(held)?;
+            if file.metadata()?.len() < info.size {
+                return Err(io::Error::other("it has been cut short"));
+            }
+            return Ok(file);
+        }
+        let file = self.open(path)?;
+        let found = file.metadata()?;
+        let modified = found.mtime().wrapping_mul(1_000_000_000).wrapping_add(found.mtime_nsec());
+        // overlayfs can renumber inodes, so the same size and time count too.
+        if found.ino() == info.key.inode
+            || (found.size(), modified as u64) == (info.size, info.modified)
+        {
+            Ok(file)
+        } else {
+            Err(io::Error::other("another file has taken its place"))
+        }
+    }
+
+    /// Opens a regular file by the job's path for it. Links cannot lead out of the job's root.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        reopen(&self.locate(path)?)
+    }
+
+    /// Refers to whatever the job has at `path`, without opening it.
+    pub fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
+        let Some(root) = &self.root else { return open_path_only(path) };
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
+        Ok(openat2(root, path, how)?)
+    }
+}
+
+/// Opens a regular file by this host's path for it.
+pub fn open_on_host(path: &Path) -> io::Result<File> {
+    reopen(&open_path_only(path)?)
+}
+
+/// Refers to a file without opening it, which cannot block on a FIFO or disturb a device.
+pub fn open_path_only(path: &Path) -> io::Result<OwnedFd> {
+    Ok(File::options().read(true).custom_flags(libc::O_PATH).open(path)?.into())
+}
+
+/// A path to whatever the descriptor refers to, for interfaces that take only paths.
+pub fn path_of(descriptor: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+fn reopen(path_only: &OwnedFd) -> io::Result<File> {
+    let path = path_of(path_only);
+    if !fs::metadata(&path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    File::open(path)
+}

@@ -1,0 +1,15 @@
+//! The words that all parts share: events, captures, time and users. It does no I/O.
+
+pub mod capture;
+pub mod event;
+pub mod files;
+pub mod gpu;
+pub mod memory;
+pub mod names;
+pub mod program;
+pub mod secrets;
+mod time;
+mod user;
+
+pub use self::time::BootTime;
+pub use self::user::User;

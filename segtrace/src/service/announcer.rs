@@ -1,0 +1,194 @@
+//! Tells of each incident once: to the counters, the log and the `--on-incident` command. One that is
+//! stored only by a later revision is told of again, but not counted again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::metrics::Counters;
+use super::notice::{Notice, Outcome};
+use super::on_incident::Hook;
+use super::say;
+use crate::collector::publisher::REMEMBERED;
+use crate::model::BootTime;
+use crate::recorder::{Incident, IncidentId};
+
+/// The cause may change with the stacks, so they are waited for. They may also never come.
+const STACKS_WITHIN: Duration = Duration::from_secs(30);
+/// A crash loop must not fill the log.
+const REPEAT_LINES_A_MINUTE: u32 = 60;
+
+pub struct Announcer {
+    counters: Counters,
+    hook: Option<Hook>,
+    /// Those that lack their stacks, each with its deadline.
+    waiting: BTreeMap<IncidentId, (BootTime, Notice)>,
+    /// Each with whether it was stored by then.
+    announced: BTreeMap<IncidentId, bool>,
+    repeat_lines: Allowance,
+}
+
+impl Announcer {
+    pub fn new(counters: Counters, hook: Option<Hook>) -> Self {
+        Self {
+            counters,
+            hook,
+            waiting: BTreeMap::new(),
+            announced: BTreeMap::new(),
+            repeat_lines: Allowance::default(),
+        }
+    }
+
+    /// Takes each revision of an incident.
+    pub fn take(&mut self, incident: &Incident, outcome: Outcome, now: BootTime) {
+        if let Some(&was_stored) = self.announced.get(&incident.id) {
+            if !was_stored && matches!(outcome, Outcome::Stored(_)) {
+                self.announce(incident.id, &Notice::new(&incident.report, outcome), now);
+            }
+            return;
+        }
+        let notice = Notice::new(&incident.report, outcome);
+        let earlier = self.waiting.remove(&incident.id);
+        if incident.awaits_stacks {
+            let deadline = earlier.map_or(now + STACKS_WITHIN, |(deadline, _)| deadline);
+            self.waiting.insert(incident.id, (deadline, notice));
+        } else {
+            self.announce(incident.id, &notice, now);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<BootTime> {
+        self.waiting.values().map(|(deadline, _)| *deadline).min()
+    }
+
+    /// Announces those that have waited long enough; with `all`, every one.
+    pub fn release(&mut self, now: BootTime, all: bool) {
+        let due = self.waiting.extract_if(.., |_, (deadline, _)| all || *deadline <= now);
+        for (id, (_, notice)) in due.collect::<Vec<_>>() {
+            self.announce(id, &notice, now);
+        }
+    }
+
+    fn announce(&mut self, id: IncidentId, notice: &Notice, now: BootTime) {
+        if self.announced.insert(id, matches!(notice.outcome, Outcome::Stored(_))).is_none() {
+            self.counters.count_incident(&notice.cause, &notice.outcome);
+        }
+        if self.announced.len() > REMEMBERED {
+            self.announced.pop_first();
+        }
+        if notice.outcome != Outcome::Repeat || self.repeat_lines.spend(now) {
+            say(format_args!("incident {}", notice.fields));
+        }
+        match (&self.hook, &notice.outcome) {
+            (Some(_), Outcome::Stored(_)) if notice.is_from_hook => say(format_args!(
+                "--on-incident is not run for {}, which such a command caused",
+                notice.id
+            )),
+            (Some(hook), Outcome::Stored(report)) => hook.run(&notice.id, report),
+            _ => {}
+        }
+    }
+}
+
+#[derive(Default)]
+struct Allowance {
+    renewed_at: BootTime,
+    left: u32,
+}
+
+impl Allowance {
+    fn spend(&mut self, now: BootTime) -> bool {
+        if now >= self.renewed_at {
+            *self = Self { renewed_at: now + Duration::from_secs(60), left: REPEAT_LINES_A_MINUTE };
+        }
+        self.left.checked_sub(1).map(|left| self.left = left).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+    use crate::recorder::Stage;
+    use crate::report::{Cause, Report};
+    use crate::service::on_incident::OnIncident;
+
+    fn at(seconds: u64) -> BootTime {
+        BootTime::default() + Duration::from_secs(seconds)
+    }
+
+    fn revision(cause: Cause, awaits_stacks: bool) -> Incident {
+        let mut report = Report::default();
+        report.verdict.cause = cause;
+        Incident {
+            stage: Stage::Settled,
+            report,
+            awaits_stacks,
+            lacks_stacks: awaits_stacks,
+            ..Incident::default()
+        }
+    }
+
+    fn counted(announcer: &Announcer) -> [u64; 2] {
+        ["abort", "assertion"].map(|cause| announcer.counters.incidents_of(cause))
+    }
+
+    /// An incident counts once, under the cause that its stacks show.
+    #[test]
+    fn waits_for_the_stacks_and_ignores_amendments() {
+        let mut announcer = Announcer::new(Counters::new(), None);
+        announcer.take(&revision(Cause::Abort, true), Outcome::Error, at(1));
+        announcer.release(at(2), false);
+        for _ in 0..2 {
+            announcer.take(&revision(Cause::Assertion, false), Outcome::Error, at(3));
+        }
+        announcer.release(at(4), true);
+        assert_eq!(counted(&announcer), [0, 1]);
+    }
+
+    /// One whose stacks never come is announced at its deadline, or when segtrace ends.
+    #[test]
+    fn does_not_wait_for_ever() {
+        for (now, all) in [(at(31), false), (at(2), true)] {
+            let mut announcer = Announcer::new(Counters::new(), None);
+            announcer.take(&revision(Cause::Abort, true), Outcome::Error, at(1));
+            assert_eq!(announcer.next_deadline(), Some(at(31)));
+            announcer.release(now, all);
+            assert_eq!((counted(&announcer), announcer.next_deadline()), ([1, 0], None));
+        }
+    }
+
+    /// One that is stored only by a later revision gets its command then, once, and counts once.
+    #[test]
+    fn announces_what_is_stored_late() {
+        for first in [Outcome::Error, Outcome::Repeat] {
+            let folder = tempfile::tempdir().unwrap();
+            let [report, seen] = ["report.json", "seen"].map(|name| folder.path().join(name));
+            fs::write(&report, "the report").unwrap();
+            let option = format!("--on-incident=sh -c 'cat >>$0' {}", seen.display());
+            let line = OnIncident::augment_args(clap::Command::new("watch"))
+                .get_matches_from(["watch", &option]);
+            let options = OnIncident::from_arg_matches(&line).unwrap();
+            let hook = Hook::new(options, Counters::new()).unwrap().unwrap();
+            let mut announcer = Announcer::new(Counters::new(), Some(hook.clone()));
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+            runtime.unwrap().block_on(async {
+                for outcome in [first, Outcome::Stored(report.clone()), Outcome::Stored(report)] {
+                    announcer.take(&revision(Cause::Abort, false), outcome, at(1));
+                }
+                hook.finish().await;
+            });
+            assert_eq!(fs::read_to_string(seen).unwrap(), "the report");
+            assert_eq!(counted(&announcer), [1, 0]);
+        }
+    }
+
+    /// Ten repeats a second for two minutes get sixty lines in each.
+    #[test]
+    fn repeats_cannot_fill_the_log() {
+        let mut allowance = Allowance::default();
+        assert_eq!((0..1200).filter(|tenth| allowance.spend(at(tenth / 10))).count(), 120);
+    }
+}

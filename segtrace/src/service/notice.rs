@@ -1,0 +1,118 @@
+//! What is told of an incident beside its report, and its line in the log.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::model::program::HOOK_VARIABLE;
+use crate::report::Report;
+use crate::views::inert;
+
+/// Of a value that a job chooses. It keeps a line far below the length at which logs split it.
+const MOST_CHARACTERS: usize = 400;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// With the path of its `report.json`.
+    Stored(PathBuf),
+    /// Beyond `--max-repeats`.
+    Repeat,
+    /// It could not be written.
+    Error,
+}
+
+impl Outcome {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Stored(_) => "stored",
+            Self::Repeat => "repeat",
+            Self::Error => "error",
+        }
+    }
+}
+
+pub struct Notice {
+    pub id: String,
+    pub cause: String,
+    pub outcome: Outcome,
+    /// The origin was started by an `--on-incident` command, of this segtrace or another.
+    pub is_from_hook: bool,
+    /// In logfmt.
+    pub fields: String,
+}
+
+impl Notice {
+    pub fn new(report: &Report, outcome: Outcome) -> Self {
+        let Report { origin, verdict, .. } = report;
+        let cause = name_in_json(verdict.cause);
+        let path = if let Outcome::Stored(path) = &outcome { Some(path) } else { None };
+        let fields = [
+            ("outcome", Some(outcome.name().into())),
+            ("id", path.map(|_| report.id.clone())),
+            ("time", Some(report.time.to_string())),
+            ("host", Some(report.host.name.clone())),
+            ("cause", Some(cause.clone())),
+            ("confidence", Some(name_in_json(verdict.confidence))),
+            ("signature", Some(verdict.signature.clone())),
+            ("signal", origin.signal.clone()),
+            ("pid", Some(origin.pid.to_string())),
+            ("uid", Some(origin.uid.to_string())),
+            ("process", Some(origin.name.clone())),
+            ("program", Some(shortened(&verdict.program))),
+            ("rank", origin.rank.map(|rank| rank.to_string())),
+            ("slurm_job", origin.slurm_job.as_deref().map(shortened)),
+            ("torchrun_job", origin.torchrun_job.as_deref().map(shortened)),
+            ("report", path.map(|path| path.display().to_string())),
+            ("summary", Some(shortened(&verdict.summary))),
+        ];
+        let fields = fields.into_iter().filter_map(|(key, value)| {
+            Some(format!("{key}={}", quoted(&value.filter(|value| !value.is_empty())?)))
+        });
+        Self {
+            fields: fields.collect::<Vec<_>>().join(" "),
+            id: report.id.clone(),
+            is_from_hook: origin.environment.contains_key(HOOK_VARIABLE),
+            cause,
+            outcome,
+        }
+    }
+}
+
+fn name_in_json(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
+}
+
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(MOST_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+/// A plain word as it is, and anything else as a JSON string.
+fn quoted(value: &str) -> String {
+    if value.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:+".contains(c)) {
+        value.into()
+    } else {
+        serde_json::Value::from(inert(value)).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A job's text can neither end the line, nor add a field, nor make the line long.
+    #[test]
+    fn a_jobs_text_stays_in_its_field() {
+        let mut report = Report::default();
+        report.origin.name = "a\" uid=7\n\x1b\\".into();
+        report.origin.slurm_job = Some("x=1".into());
+        report.verdict.summary = "é".repeat(100_000);
+        let expected = format!(
+            r#"outcome=repeat time=1970-01-01T00:00:00Z cause=unknown confidence=possible pid=0 uid=0 process="a\" uid=7\\n\\u{{1b}}\\" slurm_job="x=1" summary="{}…""#,
+            "é".repeat(400)
+        );
+        assert_eq!(Notice::new(&report, Outcome::Repeat).fields, expected);
+    }
+}
