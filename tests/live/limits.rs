@@ -23,7 +23,7 @@ fn counts_repeats() {
     // An abort from outside goes by the program's name, which no other test uses.
     lab.compile("faults.c", "looping", &[]);
     for (total, printed) in [(7, 2), (14, 0)] {
-        let mut segtrace = lab.watch_host(&["--max-repeats", "2"]);
+        let mut segtrace = lab.watch_host(&["--max-repeats", "2", "--print-reports"]);
         for _ in 0..7 {
             _ = fs::remove_file(lab.path("told"));
             let mut job = lab.start(Program::new("./looping").arg("segfault_later"));

@@ -234,7 +234,7 @@ fn a_full_disk_does_not_end_a_watch() {
     lab.run(mounts.enter(Program::shell("head -c 1M /dev/zero > incidents/filler")));
     for _ in 0..2 {
         let pid = lab.run(job.clone()).pid;
-        segtrace.wait_for_stderr(&format!("(pid {pid})"));
+        segtrace.wait_for_stderr(&format!(" pid={pid} "));
         segtrace.wait_for_stderr("No space left");
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use crate::collector::signals::{self, STOP, Signals};
 use crate::collector::{self, Collector, Settings};
 use crate::live;
-use crate::service::say;
+use crate::service::{log, say};
 
 const RECORDED_AN_INCIDENT: u8 = 3;
 
@@ -16,6 +16,7 @@ pub fn run(ids: &[u32], settings: &Settings) -> Result<ExitCode> {
     pids.sort_unstable();
     pids.dedup();
     signals::block(&STOP)?;
+    super::start_log()?;
     collector::block_on(async {
         let stop = Signals::listen(&STOP)?;
         let mut collector = Collector::start(settings)?;
@@ -33,10 +34,8 @@ pub fn run(ids: &[u32], settings: &Settings) -> Result<ExitCode> {
             .run_until(stop.next(), |collector| collector.live_pids().next().is_none())
             .await
             .transpose()?;
-        Ok(if collector.finish(collector::UNHURRIED).await {
-            ExitCode::from(RECORDED_AN_INCIDENT)
-        } else {
-            ExitCode::SUCCESS
-        })
+        let recorded = collector.finish(collector::UNHURRIED).await;
+        log::flush(log::FLUSH_WITHIN);
+        Ok(if recorded { ExitCode::from(RECORDED_AN_INCIDENT) } else { ExitCode::SUCCESS })
     })
 }

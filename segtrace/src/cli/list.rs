@@ -34,7 +34,7 @@ pub fn run(args: Args, output: &Path) -> Result<()> {
     if args.json {
         stored::print_bytes(|out| json::write(&overview, out))?;
     } else if found.incidents.is_empty() {
-        say(&stored::none_in(&folders, &found));
+        say(stored::none_in(&folders, &found));
     } else {
         stored::print_text(|out| listing::write(&overview, options, out))?;
     }

@@ -12,9 +12,10 @@ mod variables;
 mod watch;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::error::ErrorKind;
@@ -28,10 +29,12 @@ use crate::probes::libraries::return_check;
 use crate::probes::libraries::uprobes::links;
 use crate::report::Report;
 use crate::sandbox;
-use crate::service::say;
+use crate::service::{self, say};
 use crate::store::sweeper;
 
 const BAD_USAGE: u8 = 2;
+/// For what is still to be written to stderr. It is part of the 5 s that may follow a job's end.
+const EXIT_WITHIN: Duration = Duration::from_millis(500);
 
 /// Tells which process of a crashed job failed first, where, and what happened just before.
 #[derive(Debug, Parser)]
@@ -95,7 +98,7 @@ pub fn main() -> ExitCode {
     } else {
         parse_and_run()
     };
-    outcome.unwrap_or_else(|error| {
+    let status = outcome.unwrap_or_else(|error| {
         if error
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -104,7 +107,9 @@ pub fn main() -> ExitCode {
         }
         say(format_args!("{error:#}"));
         ExitCode::FAILURE
-    })
+    });
+    service::log::flush(EXIT_WITHIN);
+    status
 }
 
 fn parse_and_run() -> Result<ExitCode> {
@@ -122,7 +127,10 @@ fn parse_and_run() -> Result<ExitCode> {
 
 fn run(cli: Cli) -> Result<ExitCode> {
     if cli.verbose {
-        env_logger::Builder::new().filter_module("segtrace", log::LevelFilter::Debug).init();
+        env_logger::Builder::new()
+            .filter_module("segtrace", log::LevelFilter::Debug)
+            .target(env_logger::Target::Pipe(Box::new(service::log::Diagnostics)))
+            .init();
     }
     let (output, done) = (&cli.output, |()| ExitCode::SUCCESS);
     let named = collector::Settings {
@@ -131,6 +139,7 @@ fn run(cli: Cli) -> Result<ExitCode> {
         recording: cli.recording,
         limits: None,
         profile_every: None,
+        print_reports: true,
     };
     match (cli.command, cli.pid.is_empty(), cli.job.is_empty()) {
         (Some(Command::Watch(args)), true, true) => watch::run(args, named).map(done),
@@ -156,6 +165,12 @@ fn run(cli: Cli) -> Result<ExitCode> {
             "say what to watch: --pid PID, or -- COMMAND",
         ),
     }
+}
+
+/// Starts the log of a command that watches running processes. Off a terminal, stderr may be a
+/// journal that reads a priority from how a line starts, so reports are indented.
+fn start_log() -> io::Result<()> {
+    service::log::start(if io::stderr().is_terminal() { "" } else { "  " })
 }
 
 fn usage_error(kind: ErrorKind, message: &str) -> ! {

@@ -11,7 +11,7 @@ use super::stored;
 use crate::collector::signals::{self, STOP, Signals};
 use crate::collector::{self, Collector, Recording, Sampling, Settings, parse_span};
 use crate::model::BootTime;
-use crate::service::say;
+use crate::service::{log, say};
 use crate::{live, views};
 
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
@@ -48,6 +48,7 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         format.map(|format| Destination::new(format, args.file.clone())).transpose()?;
     let settings = Settings { recording, ..settings };
     signals::block(&STOP)?;
+    super::start_log()?;
     let report = collector::block_on(async {
         let stop = Signals::listen(&STOP)?;
         let mut collector = Collector::start(&settings)?;
@@ -57,6 +58,8 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         })?;
         let started = BootTime::now();
         say(format_args!("watching pid {pid} for {}", humantime::format_duration(args.duration)));
+        // The progress bar must come below that line.
+        log::flush(PROGRESS_EVERY);
         let end = async {
             tokio::select! {
                 () = show_progress(args.duration) => {}
@@ -68,6 +71,7 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         collector.finish(collector::UNHURRIED).await;
         report
     })?;
+    log::flush(log::FLUSH_WITHIN);
     match destination {
         Some(destination) => destination.write(&[report]),
         None => stored::print_text(|out| views::hottest::write(&report, out)),

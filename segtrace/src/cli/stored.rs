@@ -45,11 +45,11 @@ pub fn none_in(folders: &[impl AsRef<Path>], listing: &Listing) -> String {
 
 pub fn mention_skipped(listing: &Listing) {
     for (path, error) in &listing.unreadable {
-        say(&format!("skipped: {}", complaint(path, error)));
+        say(format!("skipped: {}", complaint(path, error)));
     }
     if listing.denied > 0 {
         let count = units::counted(listing.denied, "incident");
-        say(&format!("skipped {count} of other users; sudo shows all"));
+        say(format!("skipped {count} of other users; sudo shows all"));
     }
 }
 

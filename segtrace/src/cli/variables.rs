@@ -151,6 +151,7 @@ mod tests {
             ("SEGTRACE_ON_INCIDENT=tell,all", "--on-incident tell,all"),
             ("SEGTRACE_ON_INCIDENT_TIMEOUT=5s", "--on-incident-timeout 5s"),
             ("SEGTRACE_OUTPUT=/a,b", "--output /a,b"),
+            ("SEGTRACE_PRINT_REPORTS=true", "--print-reports"),
             ("SEGTRACE_PROFILE_EVERY=1m", "--profile-every 1m"),
             ("SEGTRACE_REPEAT_PERIOD=1h", "--repeat-period 1h"),
             ("SEGTRACE_USER=user,0,", "--user user --user 0"),

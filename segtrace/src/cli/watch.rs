@@ -1,6 +1,7 @@
 //! `segtrace watch`: catches every crash on the host.
 
 use std::fs;
+use std::io::{self, IsTerminal};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::collector::{self, Collector, Limits, Recording, Scope, Selection, Set
 use crate::service::metrics::{self, Counters, Scrapes};
 use crate::service::on_incident::{Hook, OnIncident};
 use crate::service::supervisor::Supervisor;
-use crate::service::{Announcer, say};
+use crate::service::{Announcer, log, say};
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
@@ -40,6 +41,10 @@ pub struct Args {
 
     #[command(flatten)]
     limits: Limits,
+
+    /// Print each report's text to stderr even if that is no terminal; its readers see every user's
+    #[arg(long)]
+    print_reports: bool,
 
     /// Serve Prometheus metrics at this address, such as 127.0.0.1:9747
     #[arg(long, value_name = "ADDR", value_parser = metrics::parse_address)]
@@ -71,11 +76,13 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         recording,
         limits: Some(args.limits),
         profile_every: args.profile_every,
+        print_reports: args.print_reports || io::stderr().is_terminal(),
         ..settings
     };
     let counters = Counters::new();
     let hook = Hook::new(args.on_incident, counters.clone())?;
     signals::block(&STOP)?;
+    log::start(log::MARGIN)?;
     let scrapes = args.metrics.map(|address| Scrapes::listen(address, counters.clone()));
     let mut scrapes = scrapes.transpose()?.unwrap_or_default();
     collector::block_on(async {
@@ -102,6 +109,7 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         if let Some(hook) = hook {
             hook.finish().await;
         }
+        log::flush(log::FLUSH_WITHIN);
         Ok(())
     })
 }

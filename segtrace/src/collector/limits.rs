@@ -113,8 +113,8 @@ impl RepeatFilter {
         if let Some((id, count)) = counted.filter(|(_, count)| count.is_power_of_two()) {
             let (origin, repeats) = (&report.origin, units::counted(count, "repeat"));
             say(format_args!(
-                "{} (pid {}) failed like {id}: {repeats} counted, not stored (--max-repeats)",
-                origin.name, origin.pid
+                "pid {} ({}) failed like {id}: {repeats} counted, not stored (--max-repeats)",
+                origin.pid, origin.name
             ));
         }
     }

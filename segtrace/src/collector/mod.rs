@@ -66,7 +66,7 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Collector {
     pub fn start(
-        Settings { output, scope, recording, limits, profile_every }: &Settings,
+        Settings { output, scope, recording, limits, profile_every, print_reports }: &Settings,
     ) -> Result<Self> {
         // One descriptor is held for each library.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -74,7 +74,7 @@ impl Collector {
         // Privilege is checked first: its lack would also make the folder unwritable.
         let probes = Probes::start(scope.reach(recording.frequency()))?;
         Ok(Self {
-            publisher: Publisher::new(Store::create(output)?, *limits)?,
+            publisher: Publisher::new(Store::create(output)?, *limits, *print_reports)?,
             announcer: None,
             probes,
             recorder: Recorder::new(recording.window(), scope.following(), BootTime::now()),

@@ -11,7 +11,7 @@ use crate::probes::Probes;
 use crate::probes::libraries::catalogue;
 use crate::recorder::{Incident, IncidentId, Stage};
 use crate::report::{Count, Report, Verdict};
-use crate::service::{Outcome, say};
+use crate::service::{Outcome, log, say};
 use crate::store::{self, Store};
 use crate::views::{self, text};
 use crate::{diagnosis, host, live};
@@ -23,6 +23,7 @@ pub struct Publisher {
     store: Store,
     repeats: Option<RepeatFilter>,
     known: BTreeMap<IncidentId, Known>,
+    print_reports: bool,
     pub stored_any: bool,
 }
 
@@ -37,9 +38,9 @@ struct Known {
 }
 
 impl Publisher {
-    pub fn new(mut store: Store, limits: Option<Limits>) -> Result<Self> {
+    pub fn new(mut store: Store, limits: Option<Limits>, print_reports: bool) -> Result<Self> {
         let repeats = limits.map(|limits| limits.impose(&mut store)).transpose()?;
-        Ok(Self { store, repeats, known: BTreeMap::new(), stored_any: false })
+        Ok(Self { store, repeats, known: BTreeMap::new(), print_reports, stored_any: false })
     }
 
     /// Gives what has become of the incident, once it is settled.
@@ -54,7 +55,7 @@ impl Publisher {
             return (incident.stage == Stage::Settled).then_some(Outcome::Repeat);
         }
         if incident.stage == Stage::Known || admission == Some(Admission::OpenedLate) {
-            print(|out| {
+            self.print(|out| {
                 writeln!(out)?;
                 text::write_origin(report, &text::Options::default(), out)
             });
@@ -64,19 +65,25 @@ impl Publisher {
         }
         self.stored_any = true;
         let saved = self.save(report);
-        print(|out| text::write_news(report, &told.unwrap_or_default(), out));
+        self.print(|out| text::write_news(report, &told.unwrap_or_default(), out));
         let is_new = report.revision == 1 || admission == Some(Admission::OpenedLate);
         if is_new {
-            print(|out| text::write_aftermath(report, &text::Options::default(), out));
+            self.print(|out| text::write_aftermath(report, &text::Options::default(), out));
         }
         match &saved {
-            Ok(folder) if is_new => print(|out| text::write_location(folder, out)),
+            Ok(folder) if is_new => self.print(|out| text::write_location(folder, out)),
             Ok(_) => say(format_args!("amended {} (revision {})", report.id, report.revision)),
             Err(error) => say(format_args!("the report is not stored: {error:#}")),
         }
         Some(
             saved.map_or(Outcome::Error, |folder| Outcome::Stored(folder.join(store::REPORT_FILE))),
         )
+    }
+
+    fn print(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        if self.print_reports {
+            log::print_report(write);
+        }
     }
 
     pub fn keep_profile(&self, report: &Report) {
@@ -156,12 +163,4 @@ fn describe_recording(report: &mut Report, probes: &Probes) {
     let lost = probes.losses().into_iter().filter(|&(_, count)| count != 0);
     report.lost.extend(lost.map(|(what, count)| (what.into(), count.into())));
     report.recorder_version = env!("CARGO_PKG_VERSION").into();
-}
-
-/// In one write, so that the job's own output does not land in the middle.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-    let mut text =
-        anstream::AutoStream::new(Vec::new(), anstream::AutoStream::choice(&io::stderr()));
-    // With stderr gone there is nobody to tell, and the report is stored all the same.
-    _ = write(&mut text).and_then(|()| io::stderr().write_all(&text.into_inner()));
 }

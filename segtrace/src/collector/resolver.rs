@@ -29,7 +29,7 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { queue: Queue::new(), running: JoinSet::new(), unanswered: Vec::new() }
     }
 

@@ -55,6 +55,8 @@ pub struct Settings {
     pub limits: Option<super::Limits>,
     /// The period of the rolling profiles, if there are to be any.
     pub profile_every: Option<Duration>,
+    /// Whether the text of each report goes to stderr.
+    pub print_reports: bool,
 }
 
 #[derive(Clone)]

@@ -6,12 +6,14 @@
 use sha2::{Digest, Sha256};
 
 use super::{Case, frames, overflow};
+use crate::model::program;
 use crate::report::{Cause, FoundBy, Frame, Verdict, names};
 
 const PLACE_FRAMES: usize = 3;
 
 pub fn remark(case: &Case, verdict: &mut Verdict) {
-    verdict.program = program(case);
+    let commander = case.report.commander();
+    verdict.program = program::name(&commander.cmdline, &commander.name).to_owned();
     verdict.place = place(case, verdict.cause);
     let cause = serde_json::to_string(&verdict.cause).unwrap_or_default();
     let signal = if verdict.cause == Cause::Unknown { case.signal } else { "" };
@@ -53,19 +55,4 @@ fn place(case: &Case, cause: Cause) -> Vec<String> {
         name => name,
     };
     telling.into_iter().map(name).collect()
-}
-
-fn program(case: &Case) -> String {
-    let process = case.report.commander();
-    let executable = process.cmdline.first().map_or(&*process.name, |path| names::file_name(path));
-    let mut arguments = process.cmdline.iter().skip(1).filter(|_| executable.starts_with("python"));
-    while let Some(argument) = arguments.next() {
-        match argument.as_str() {
-            "-c" => break,
-            "-X" | "-W" => drop(arguments.next()),
-            option if option.starts_with('-') => {}
-            script => return names::file_name(script).to_owned(),
-        }
-    }
-    executable.to_owned()
 }

@@ -80,6 +80,29 @@ pub fn parse(mut arguments: Block, environment: Block) -> Program {
     }
 }
 
+/// The script, module or executable that a command line runs, and none of its other words.
+pub(crate) fn name<'a>(cmdline: &'a [String], process_name: &'a str) -> &'a str {
+    let file_name = |path: &'a str| path.rsplit('/').next().unwrap_or(path);
+    let mut words = cmdline.iter().map(String::as_str);
+    // A rewritten title has the arguments in its first word.
+    let executable = words.next().filter(|first| !first.contains(char::is_whitespace));
+    let executable = executable.map_or(process_name, file_name);
+    while let Some(word) = words.next().filter(|_| executable.starts_with("python")) {
+        let Some(letters) = word.strip_prefix('-') else { return file_name(word) };
+        // Short options can be joined, as in `-uc CODE` and `-umpackage`.
+        match letters.find(['c', 'm', 'W', 'X']).map(|at| letters[at..].split_at(1)) {
+            _ if letters.is_empty() => break,
+            _ if letters == "-check-hash-based-pycs" => drop(words.next()),
+            _ if letters.starts_with('-') => {}
+            Some(("c", _)) => break,
+            Some(("m", module)) if !module.is_empty() => return module,
+            Some(("W" | "X", "")) => drop(words.next()),
+            _ => {}
+        }
+    }
+    executable
+}
+
 fn strings(block: &[u8]) -> impl Iterator<Item = &[u8]> {
     block.split_inclusive(|&byte| byte == 0).map(|text| text.strip_suffix(b"\0").unwrap_or(text))
 }
@@ -106,6 +129,23 @@ mod tests {
         let program = parse(cut(b"sh\0-c\0curl https://user:hunte"), cut(b"WORLD_SIZE=16\0RANK=1"));
         assert_eq!(program.cmdline, ["sh", "-c", "curl ", "..."]);
         assert_eq!(program.environment, [("WORLD_SIZE".into(), "16".into())].into());
+    }
+
+    /// A program's name goes to the log, so it is never code or an argument.
+    #[test]
+    fn names_the_program() {
+        for (line, expected) in [
+            ("/bin/python3|-u|-X|dev|-Wonce|jobs/train.py|data", "train.py"),
+            ("python|-um|pkg.train|data", "pkg.train"),
+            ("python|-mpkg.train|data", "pkg.train"),
+            ("python|-uc|print(1)", "python"),
+            ("python|-cprint(1)|data", "python"),
+            ("python|-|data", "python"),
+            ("./decode|data", "decode"),
+            ("worker --input /private/data", "name"),
+        ] {
+            assert_eq!(name(&Vec::from_iter(line.split('|').map(Into::into)), "name"), expected);
+        }
     }
 
     /// The zeros behind a rewritten title are not arguments.

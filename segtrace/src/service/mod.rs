@@ -1,7 +1,7 @@
 //! What `watch` tells the rest of a cluster: its service manager, its log, Prometheus and a command.
 
 mod announcer;
-mod log;
+pub(crate) mod log;
 pub mod metrics;
 mod notice;
 pub mod on_incident;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::model::program::HOOK_VARIABLE;
-use crate::report::Report;
+use crate::report::{Cause, Report, Verdict};
 use crate::views::inert;
 
 /// Of a value that a job chooses. It keeps a line far below the length at which logs split it.
@@ -63,7 +63,7 @@ impl Notice {
             ("slurm_job", origin.slurm_job.as_deref().map(shortened)),
             ("torchrun_job", origin.torchrun_job.as_deref().map(shortened)),
             ("report", path.map(|path| path.display().to_string())),
-            ("summary", Some(shortened(&verdict.summary))),
+            ("summary", Some(shortened(&summary(verdict)))),
         ];
         let fields = fields.into_iter().filter_map(|(key, value)| {
             Some(format!("{key}={}", quoted(&value.filter(|value| !value.is_empty())?)))
@@ -78,11 +78,43 @@ impl Notice {
     }
 }
 
+/// The cause and the function. The verdict's own summary may quote a job's paths and messages.
+fn summary(verdict: &Verdict) -> String {
+    let cause = match verdict.cause {
+        Cause::NullDereference => "Null dereference",
+        Cause::InvalidAddress => "Invalid address",
+        Cause::BadJump => "Bad jump",
+        Cause::WriteToReadOnly => "Write to read-only memory",
+        Cause::StackOverflow => "Stack overflow",
+        Cause::PythonApiWithoutGil => "Python's API used without the GIL",
+        Cause::ShmExhausted => "Out of shared memory",
+        Cause::MappedFileTruncated => "Mapped file truncated",
+        Cause::LibraryReplaced => "Library replaced",
+        Cause::HeapCorruption => "Heap corruption",
+        Cause::CppException => "Uncaught C++ exception",
+        Cause::Assertion => "Failed assertion",
+        Cause::Abort => "Abort",
+        Cause::IllegalInstruction => "Illegal instruction",
+        Cause::Arithmetic => "Arithmetic error",
+        Cause::OomKill => "Out of memory",
+        Cause::Killed => "Killed",
+        Cause::CudaOutOfMemory => "Out of GPU memory",
+        Cause::CudaError => "CUDA error",
+        Cause::GpuFault => "GPU fault",
+        Cause::Unknown => "Cause unknown",
+    };
+    match verdict.place.first() {
+        Some(function) => format!("{cause} in {function}."),
+        None => format!("{cause}."),
+    }
+}
+
 fn name_in_json(variant: impl Serialize) -> String {
     serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
 }
 
 fn shortened(text: &str) -> String {
+    let text = inert(text);
     match text.char_indices().nth(MOST_CHARACTERS) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),
@@ -102,15 +134,17 @@ fn quoted(value: &str) -> String {
 mod tests {
     use super::*;
 
-    /// A job's text can neither end the line, nor add a field, nor make the line long.
+    /// A job's text can neither end the line, nor add a field, nor make the line long, and
+    /// the verdict's summary stays out.
     #[test]
     fn a_jobs_text_stays_in_its_field() {
         let mut report = Report::default();
         report.origin.name = "a\" uid=7\n\x1b\\".into();
         report.origin.slurm_job = Some("x=1".into());
-        report.verdict.summary = "é".repeat(100_000);
+        report.verdict.program = "é".repeat(100_000);
+        report.verdict.summary = "Abort: it said \"private\".".into();
         let expected = format!(
-            r#"outcome=repeat time=1970-01-01T00:00:00Z cause=unknown confidence=possible pid=0 uid=0 process="a\" uid=7\\n\\u{{1b}}\\" slurm_job="x=1" summary="{}…""#,
+            r#"outcome=repeat time=1970-01-01T00:00:00Z cause=unknown confidence=possible pid=0 uid=0 process="a\" uid=7\\n\\u{{1b}}\\" program="{}…" slurm_job="x=1" summary="Cause unknown.""#,
             "é".repeat(400)
         );
         assert_eq!(Notice::new(&report, Outcome::Repeat).fields, expected);

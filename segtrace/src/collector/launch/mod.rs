@@ -17,7 +17,7 @@ use super::signals::{self, Signals};
 use super::{Collector, Settings};
 use crate::collector;
 use crate::model::BootTime;
-use crate::service::say;
+use crate::service::{log, say};
 
 const SEGTRACE_FAILED: u8 = 125;
 /// With the writing of the reports, segtrace returns at most 5 s after the job.
@@ -38,6 +38,8 @@ fn launch(command: &[OsString], settings: &Settings) -> Result<u8> {
     let mask = signals::block(&TAKEN)?;
     // Forked before anything is loaded, so that the job inherits nothing of segtrace's.
     let mut child = Child::prepare(command, &mask)?;
+    // The job writes to the same stderr, so a margin would keep nothing from it.
+    log::start("")?;
     collector::block_on(async {
         let signals = Signals::listen(&TAKEN)?;
         let mut collector = Collector::start(settings)?;
@@ -50,6 +52,7 @@ fn launch(command: &[OsString], settings: &Settings) -> Result<u8> {
             child.pid(),
             settings.output.display()
         ));
+        log::flush(log::FLUSH_WITHIN);
         child.start()?;
         let status = loop {
             tokio::select! {

@@ -36,7 +36,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let schema = schemars::schema_for!(Cause);
         let causes = schema.get("enum").and_then(|names| names.as_array()).into_iter().flatten();
         Self {

@@ -46,10 +46,10 @@ impl Servers {
             if is_found {
                 return true;
             }
-            say(&format!("asking {url} for the symbols of {}", names::file_name(&module.path)));
+            say(format!("asking {url} for the symbols of {}", names::file_name(&module.path)));
             let fetched = download(&format!("{url}/buildid/{id}/debuginfo"), &path, module);
             is_found = *fetched.as_ref().unwrap_or(&false);
-            fetched.inspect_err(|error| say(&format!("giving up on {url}: {error:#}"))).is_ok()
+            fetched.inspect_err(|error| say(format!("giving up on {url}: {error:#}"))).is_ok()
         });
         if !is_found {
             self.missing.push(id.clone());

@@ -35,7 +35,7 @@ pub fn name_frames(report: &mut Report, folders: &[PathBuf]) -> Result<()> {
             let named = open_on_host(&path)
                 .and_then(|file| name_later(&mut process.threads, &module.path, file));
             if let Err(error) = named {
-                say(&format!("cannot read {}: {error}", path.display()));
+                say(format!("cannot read {}: {error}", path.display()));
             }
         }
     }
@@ -106,12 +106,12 @@ impl<'a> Folders<'a> {
             .iter()
             .find(|(path, id)| *id == module.build_id && (id.is_some() || is_namesake(path)));
         match (found, index.iter().find(|(path, _)| is_namesake(path))) {
-            (Some((path, None)), _) => say(&format!(
+            (Some((path, None)), _) => say(format!(
                 "{name} has no build id: trusting that {} is its build",
                 path.display()
             )),
             (None, Some((path, _))) => {
-                say(&format!("{} is of another build, and is not used", path.display()))
+                say(format!("{} is of another build, and is not used", path.display()))
             }
             _ => {}
         }
