@@ -17,20 +17,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::collector::sampling::{naming, unwinding};
 use crate::collector::{self, launch};
-use crate::host::gpus;
-use crate::job_files::inspector;
-use crate::probes::libraries::return_check;
-use crate::probes::libraries::uprobes::links;
 use crate::report::Report;
 use crate::sandbox;
 use crate::service::{self, say};
-use crate::store::sweeper;
 
 const BAD_USAGE: u8 = 2;
 /// For what is still to be written to stderr. It is part of the 5 s that may follow a job's end.
@@ -92,13 +86,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let mut arguments = std::env::args_os().skip(1);
-    let outcome = if arguments.next().is_some_and(|first| first == sandbox::ARGUMENT) {
-        serve(arguments.next().unwrap_or_default())
-    } else {
-        parse_and_run()
-    };
-    let status = outcome.unwrap_or_else(|error| {
+    if let Some(status) = sandbox::serve_if_worker(collector::WORKERS) {
+        return status;
+    }
+    let status = parse_and_run().unwrap_or_else(|error| {
         if error
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
@@ -175,21 +166,6 @@ fn start_log() -> io::Result<()> {
 
 fn usage_error(kind: ErrorKind, message: &str) -> ! {
     Cli::command().error(kind, message).exit()
-}
-
-fn serve(role: OsString) -> Result<ExitCode> {
-    match role.to_str() {
-        Some(inspector::ROLE) => inspector::serve()?,
-        Some(gpus::ROLE) => gpus::serve()?,
-        Some(links::ROLE) => links::serve()?,
-        Some(return_check::ROLE) => return_check::serve()?,
-        Some(unwinding::ROLE) => unwinding::serve()?,
-        Some(naming::ROLE) => naming::serve()?,
-        Some(sweeper::ROLE) => sweeper::serve()?,
-        Some(collector::resolver::ROLE) => collector::resolver::serve()?,
-        _ => bail!("{} is for segtrace's own use", sandbox::ARGUMENT),
-    }
-    Ok(ExitCode::SUCCESS)
 }
 
 #[cfg(test)]

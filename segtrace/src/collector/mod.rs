@@ -10,6 +10,7 @@ pub mod sampling;
 mod settings;
 pub mod signals;
 mod upkeep;
+mod workers;
 
 use std::time::Duration;
 
@@ -24,6 +25,7 @@ use self::sampling::Sampler;
 use self::sampling::pending::PendingProfiles;
 use self::sampling::rolling::Rolling;
 pub use self::settings::{Recording, Sampling, Scope, Selection, Settings, parse_span};
+pub(crate) use self::workers::WORKERS;
 use crate::host;
 use crate::model::BootTime;
 use crate::model::event::{Event, JobId, What};

@@ -1,6 +1,7 @@
 //! Has a fresh worker turn each capture into stacks. Its symbol tables go when it does.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +10,13 @@ use tokio::task::JoinSet;
 
 use super::queue::{Queue, Site};
 use crate::job_files::HeldFiles;
-use crate::model::BootTime;
 use crate::model::capture::Capture;
+use crate::model::{BootTime, User};
 use crate::recorder::{self, FailureId, ResolvedStacks, StackRequest};
 use crate::report;
-use crate::sandbox::{self, Worker};
+use crate::sandbox::{self, Service, Worker};
 use crate::stacks::{self, Stacks};
 
-pub const ROLE: &str = "stacks";
-const DEADLINE: Duration = Duration::from_secs(20);
 const TOO_MANY: &str = "too many like crashes were waiting to be read";
 
 type Answer = (FailureId, ResolvedStacks);
@@ -79,18 +78,31 @@ impl Resolver {
     }
 }
 
-fn in_worker(capture: &Capture, held: &HeldFiles) -> Result<Stacks, sandbox::Error> {
-    Worker::start(ROLE)?.call(&(capture, held.keys()), &held.descriptors(), DEADLINE)
+fn in_worker(capture: &Arc<Capture>, held: &HeldFiles) -> Result<Stacks, sandbox::Error> {
+    let request = (Arc::clone(capture), held.keys());
+    Worker::<Resolve>::start(&capture.user)?.call(&request, &held.descriptors())
 }
 
-/// The worker's side.
-pub fn serve() -> io::Result<()> {
-    sandbox::serve(|(capture, keys): (Capture, Vec<FileKey>), files| {
-        capture.user.become_for_good()?;
+#[derive(Default)]
+pub(crate) struct Resolve;
+
+impl Service for Resolve {
+    const NAME: &str = "stacks";
+    const DEADLINE: Duration = Duration::from_secs(20);
+    const LONGEST_ANSWER: u64 = 128 << 20;
+    type Rights = User;
+    type Request = (Arc<Capture>, Vec<FileKey>);
+    type Answer = Stacks;
+
+    fn answer(
+        &mut self,
+        (capture, keys): Self::Request,
+        files: Vec<OwnedFd>,
+    ) -> io::Result<Stacks> {
         let mut files = HeldFiles::received(keys, files);
         files.find_hung_devices();
         Ok(stacks::resolve(&capture, &files))
-    })
+    }
 }
 
 fn resolved(capture: &Capture, stacks: Stacks) -> ResolvedStacks {

@@ -5,6 +5,7 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::panic;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,13 +16,10 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use crate::job_files::gpu_symbols;
 use crate::model::gpu::status::{Numbering, Status};
 use crate::report::{GpuDevice, GpuLibraryKind, Gpus};
-use crate::sandbox::{self, Worker};
+use crate::sandbox::{self, OwnRights, Service, Worker};
 
-pub const ROLE: &str = "gpus";
 const DRIVER_LIBRARY: &CStr = c"libcuda.so.1";
 const MODULE_VERSION: &str = "/sys/module/nvidia/version";
-/// Eight GPUs without persistence mode take their time to come up.
-const BACKGROUND_DEADLINE: Duration = Duration::from_secs(60);
 const NO_DEVICE: i32 = 100;
 
 /// Taken once, at the start: after a fault the driver may hang, or have lost the GPU in question.
@@ -32,7 +30,7 @@ impl Inventory {
         let answer = Arc::new(OnceLock::new());
         let shared = Arc::clone(&answer);
         let thread = std::thread::Builder::new().name("inventory".into());
-        thread.spawn(move || _ = shared.set(ask(BACKGROUND_DEADLINE)))?;
+        thread.spawn(move || _ = shared.set(ask(ListGpus::DEADLINE)))?;
         Ok(Self(answer))
     }
 
@@ -44,7 +42,8 @@ impl Inventory {
 }
 
 pub fn ask(deadline: Duration) -> Gpus {
-    let answer = Worker::start(ROLE).and_then(|mut worker| worker.call(&(), &[], deadline));
+    let answer = Worker::<ListGpus>::start(&OwnRights)
+        .and_then(|mut worker| worker.call_within(deadline, &(), &[]));
     answer.unwrap_or_else(|error| {
         unavailable(match error {
             sandbox::Error::Deadline(_) => {
@@ -64,18 +63,27 @@ fn module_version() -> Option<String> {
     Some(std::fs::read_to_string(MODULE_VERSION).ok()?.trim().to_owned())
 }
 
-/// The worker's side.
-pub fn serve() -> io::Result<()> {
-    // If the driver hangs, this process must not outlive segtrace, or hold its stderr open.
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-    sandbox::silence()?;
-    // SAFETY: this process has one thread. An Xid can name any GPU, visible to the job or not.
-    unsafe { std::env::remove_var("CUDA_VISIBLE_DEVICES") };
-    sandbox::serve(|(), _| {
+#[derive(Default)]
+pub(crate) struct ListGpus;
+
+impl Service for ListGpus {
+    const NAME: &str = "gpus";
+    /// Eight GPUs without persistence mode take their time to come up.
+    const DEADLINE: Duration = Duration::from_secs(60);
+    const LONGEST_ANSWER: u64 = 1 << 20;
+    type Rights = OwnRights;
+    type Request = ();
+    type Answer = Gpus;
+
+    fn answer(&mut self, (): (), _: Vec<OwnedFd>) -> io::Result<Gpus> {
+        // If the driver hangs, this process must not outlive segtrace.
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+        // SAFETY: this process has one thread. An Xid can name any GPU, visible to the job or not.
+        unsafe { std::env::remove_var("CUDA_VISIBLE_DEVICES") };
         // cudarc panics where the library lacks a function.
         let lacking = |_| Err("the NVIDIA driver's library lacks a function".to_owned());
         Ok(panic::catch_unwind(query).unwrap_or_else(lacking).unwrap_or_else(unavailable))
-    })
+    }
 }
 
 fn query() -> Result<Gpus, String> {

@@ -1,6 +1,6 @@
 //! Has workers inspect files, without the collector waiting for them.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -9,88 +9,99 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use segtrace_common::FileInfo;
-use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::JobFiles;
 use super::inspect::{Findings, inspect};
 use crate::model::User;
-use crate::sandbox::{self, Worker};
+use crate::sandbox::{self, Idle, Service, Worker};
 
-pub const ROLE: &str = "inspect";
-const DEADLINE: Duration = Duration::from_secs(30);
 /// Larger files have a worker of their own, so that an interpreter never waits behind them.
 const LARGE_FILE_BYTES: u64 = 64 << 20;
-/// Further file systems share one more.
-const MOST_LANES: usize = 16;
+/// Further file systems of a user share one more.
+const MOST_LANES_OF_A_USER: usize = 7;
+/// Further lanes wait for a thread.
+const MOST_THREADS: usize = 48;
+const MOST_IDLE_WORKERS: usize = 4;
 
-#[derive(Serialize, Deserialize)]
-pub struct Request {
-    pub path: OsString,
-    pub info: FileInfo,
-    pub user: User,
+pub(crate) struct Request {
+    pub(crate) path: OsString,
+    pub(crate) info: FileInfo,
+    pub(crate) user: User,
+    pub(crate) file: Arc<OwnedFd>,
+    /// Asks for a worker that has read no other file, so that only this one can have subverted it.
+    pub(crate) fresh_worker: bool,
 }
 
-pub struct Inspected {
-    pub request: Request,
-    pub findings: Result<Findings, String>,
+pub(crate) struct Inspected {
+    /// Its `fresh_worker` says whether it got one.
+    pub(crate) request: Request,
+    pub(crate) findings: Result<Findings, String>,
 }
-
-type Task = (Request, Arc<OwnedFd>);
 
 /// Files of one lane wait for each other, so a mount that hangs holds up only its own.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Lane {
+#[derive(Clone, Copy, Default, PartialEq)]
+struct LaneKey {
+    uid: u32,
     device: u64,
     is_large: bool,
 }
 
-#[derive(Default)]
-struct Lanes {
-    /// Each has a thread and a worker, until it is empty.
-    queues: HashMap<Lane, VecDeque<Task>>,
-    spare: Option<Worker>,
+struct Lane {
+    key: LaneKey,
+    queue: VecDeque<Request>,
+    has_thread: bool,
 }
 
-pub struct Inspector {
-    lanes: Arc<Mutex<Lanes>>,
+#[derive(Default)]
+struct Shared {
+    /// Oldest first. Each stays until it is empty.
+    lanes: Vec<Lane>,
+    idle: Idle<Worker<Inspect>, MOST_IDLE_WORKERS>,
+}
+
+pub(crate) struct Inspector {
+    shared: Arc<Mutex<Shared>>,
     done: UnboundedSender<Inspected>,
     results: UnboundedReceiver<Inspected>,
     pending: usize,
 }
 
 impl Inspector {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         let (done, results) = unbounded_channel();
-        // The first file may be an interpreter that has 20 ms to live, so its worker starts now.
-        let lanes = Lanes { spare: Worker::start(ROLE).ok(), ..Lanes::default() };
-        Self { lanes: Arc::new(lanes.into()), done, results, pending: 0 }
+        Self { shared: Arc::default(), done, results, pending: 0 }
     }
 
-    pub fn submit(&mut self, request: Request, file: Arc<OwnedFd>) {
+    pub(crate) fn submit(&mut self, request: Request) {
         self.pending += 1;
-        let FileInfo { key, size, .. } = request.info;
-        let mut lane = Lane { device: key.device, is_large: size > LARGE_FILE_BYTES };
-        let mut lanes = lock(&self.lanes);
-        if lanes.queues.len() >= MOST_LANES && !lanes.queues.contains_key(&lane) {
-            lane = Lane::default();
+        let (uid, FileInfo { key, size, .. }) = (request.user.uid, request.info);
+        let mut key = LaneKey { uid, device: key.device, is_large: size > LARGE_FILE_BYTES };
+        let lanes = &mut lock(&self.shared).lanes;
+        let others = lanes.iter().filter(|lane| lane.key.uid == uid && lane.key != key);
+        if others.count() >= MOST_LANES_OF_A_USER {
+            key = LaneKey { uid, ..LaneKey::default() };
         }
-        if !lanes.queues.contains_key(&lane) {
-            let (shared, done) = (Arc::clone(&self.lanes), self.done.clone());
+        if let Some(lane) = lanes.iter_mut().find(|lane| lane.key == key) {
+            return lane.queue.push_back(request);
+        }
+        let has_thread = lanes.iter().filter(|lane| lane.has_thread).count() < MOST_THREADS;
+        if has_thread {
+            let (shared, done) = (Arc::clone(&self.shared), self.done.clone());
             let thread = std::thread::Builder::new().name("inspector".into());
-            if let Err(error) = thread.spawn(move || work_off(lane, &shared, &done)) {
+            if let Err(error) = thread.spawn(move || work_off(key, &shared, &done)) {
                 _ = self.done.send(Inspected { request, findings: Err(error.to_string()) });
                 return;
             }
         }
-        lanes.queues.entry(lane).or_default().push_back((request, file));
+        lanes.push(Lane { key, queue: [request].into(), has_thread });
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.pending == 0
     }
 
-    pub async fn next(&mut self) -> Inspected {
+    pub(crate) async fn next(&mut self) -> Inspected {
         let Some(inspected) = self.results.recv().await else {
             return std::future::pending().await;
         };
@@ -99,47 +110,81 @@ impl Inspector {
     }
 }
 
-fn lock(lanes: &Mutex<Lanes>) -> MutexGuard<'_, Lanes> {
-    lanes.lock().unwrap_or_else(PoisonError::into_inner)
+impl Shared {
+    /// From the lane `key`, or once that is empty from one that waits for a thread.
+    fn next_request(&mut self, key: &mut LaneKey) -> Option<Request> {
+        self.lanes.retain(|lane| lane.key != *key || !lane.queue.is_empty());
+        let own = self.lanes.iter().position(|lane| lane.key == *key);
+        let index = own.or_else(|| self.lanes.iter().position(|lane| !lane.has_thread))?;
+        let lane = &mut self.lanes[index];
+        (*key, lane.has_thread) = (lane.key, true);
+        lane.queue.pop_front()
+    }
 }
 
-fn work_off(lane: Lane, lanes: &Mutex<Lanes>, done: &UnboundedSender<Inspected>) {
-    let mut worker = None;
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn work_off(mut key: LaneKey, shared: &Mutex<Shared>, done: &UnboundedSender<Inspected>) {
+    let mut last: Option<(User, Worker<Inspect>)> = None;
     loop {
-        let mut lanes = lock(lanes);
-        worker = worker.or_else(|| lanes.spare.take());
-        let Some((request, file)) = lanes.queues.get_mut(&lane).and_then(VecDeque::pop_front)
-        else {
-            lanes.queues.remove(&lane);
-            lanes.spare = lanes.spare.take().or(worker);
-            return;
+        let mut shared = lock(shared);
+        if let Some((user, worker)) = last.take() {
+            shared.idle.put(&user, worker);
+        }
+        let Some(mut request) = shared.next_request(&mut key) else { return };
+        // A worker starts in less time than a second look at a large file takes.
+        request.fresh_worker |= request.info.size > LARGE_FILE_BYTES;
+        let used = if request.fresh_worker { None } else { shared.idle.take(&request.user) };
+        drop(shared);
+        let findings = match ask(&mut request, used) {
+            Ok((worker, findings)) => {
+                last = Some((request.user.clone(), worker));
+                findings
+            }
+            Err(error) => Err(error.to_string()),
         };
-        drop(lanes);
-        let mut ask = || {
-            let mut running = worker.take().map_or_else(|| Worker::start(ROLE), Ok)?;
-            let reply = running.call(&request, &[file.as_fd()], DEADLINE)?;
-            worker = Some(running);
-            Ok(reply)
-        };
-        let findings = ask().unwrap_or_else(|error: sandbox::Error| Err(error.to_string()));
         if done.send(Inspected { request, findings }).is_err() {
             return;
         }
     }
 }
 
-/// The worker's side.
-pub fn serve() -> io::Result<()> {
-    sandbox::serve(|Request { path, info, user }, files| {
-        let files = JobFiles {
-            held: files.into_iter().map(|file| (info.key, file)).collect(),
-            ..JobFiles::default()
-        };
-        user.acting(|| {
-            let file =
-                files.open_mapped(Path::new(&path), &info).map_err(|error| error.to_string())?;
-            inspect(&file, &Path::new(&path).file_name().unwrap_or_default().to_string_lossy())
-                .map_err(|error| format!("{error:#}"))
-        })
-    })
+fn ask(
+    request: &mut Request,
+    used: Option<Worker<Inspect>>,
+) -> Result<(Worker<Inspect>, Result<Findings, String>), sandbox::Error> {
+    let call = |mut worker: Worker<Inspect>| {
+        let answer = worker.call(&(request.path.clone(), request.info), &[request.file.as_fd()])?;
+        Ok((worker, answer))
+    };
+    match used.map(call) {
+        // It may have been killed while it was idle.
+        None | Some(Err(sandbox::Error::Failed(_))) => {}
+        Some(outcome) => return outcome,
+    }
+    request.fresh_worker = true;
+    call(Worker::start(&request.user)?)
+}
+
+#[derive(Default)]
+pub(crate) struct Inspect;
+
+impl Service for Inspect {
+    const NAME: &str = "inspect";
+    const DEADLINE: Duration = Duration::from_secs(30);
+    const LONGEST_ANSWER: u64 = 16 << 10;
+    type Rights = User;
+    type Request = (OsString, FileInfo);
+    type Answer = Result<Findings, String>;
+
+    fn answer(&mut self, request: Self::Request, files: Vec<OwnedFd>) -> io::Result<Self::Answer> {
+        let (path, info) = (Path::new(&request.0), request.1);
+        let held = files.into_iter().map(|file| (info.key, file)).collect();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let file = JobFiles { held, ..JobFiles::default() }.open_mapped(path, &info);
+        let findings = file.map_err(anyhow::Error::from).and_then(|file| inspect(&file, &name));
+        Ok(findings.map_err(|error| format!("{error:#}")))
+    }
 }

@@ -1,26 +1,58 @@
-//! Child processes that read jobs' files in the collector's stead.
+//! Child processes that do in the collector's stead what may hang, crash or be subverted.
 //!
 //! A library may be malformed, on a hung mount, or truncated while it is mapped. Then a worker
 //! dies or misses its deadline, and the collector goes on.
+//!
+//! A kind of worker is a [`Service`], listed in `collector::WORKERS`. [`Worker`] is the
+//! collector's end of one.
 
 mod channel;
+mod filter;
+mod idle;
+mod process;
+mod rights;
+mod server;
 mod user;
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::marker::PhantomData;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The first argument of a worker: this same binary, in a role that the second names.
-pub const ARGUMENT: &str = "__worker";
+use self::channel::Channel;
+pub(crate) use self::idle::Idle;
+use self::process::Process;
+pub(crate) use self::rights::{OwnRights, Rights};
+pub(crate) use self::server::{Entry, serve_if_worker};
+
+/// Of a worker's own account of its failure.
+const LONGEST_REASON: usize = 300;
+
+/// What a kind of worker does. The value lives in the worker, from one request to the next.
+pub(crate) trait Service: Default {
+    /// As `ps` shows it.
+    const NAME: &str;
+    /// For one whole exchange.
+    const DEADLINE: Duration;
+    /// In bytes of JSON. A job may have subverted the worker.
+    const LONGEST_ANSWER: u64;
+    /// [`crate::model::User`] for whatever reads a job's bytes, else [`OwnRights`].
+    type Rights: Rights;
+    type Request: Serialize + DeserializeOwned;
+    type Answer: Serialize + DeserializeOwned;
+
+    /// An error ends the worker.
+    fn answer(&mut self, request: Self::Request, files: Vec<OwnedFd>) -> io::Result<Self::Answer>;
+
+    /// Runs if the collector ends without having dropped the [`Worker`].
+    fn abandoned(self) {}
+}
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub(crate) enum Error {
     #[error("could not start a worker process: {0}")]
     Start(io::Error),
     #[error("reading it took more than {0:?}")]
@@ -29,96 +61,82 @@ pub enum Error {
     Failed(String),
 }
 
-pub struct Worker {
-    child: Option<Child>,
-    socket: UnixStream,
+/// Answers any number of requests, one at a time. Its calls block. Dropping it kills the process.
+pub(crate) struct Worker<S> {
+    /// Dropped first, so that the worker never takes the channel's end for the collector's.
+    process: Process,
+    channel: Channel,
+    service: PhantomData<fn() -> S>,
 }
 
-impl Worker {
-    pub fn start(role: &str) -> Result<Self, Error> {
-        let (socket, theirs) = UnixStream::pair().map_err(Error::Start)?;
-        // This path still leads to the running binary after an upgrade has replaced the file.
-        let child = Command::new("/proc/self/exe")
-            .arg0("segtrace")
-            .args([ARGUMENT, role])
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .current_dir("/")
-            // Ctrl-C is for the job and the collector, which may still need its workers.
-            .process_group(0)
-            .spawn()
-            .map_err(Error::Start)?;
-        Ok(Self { child: Some(child), socket })
+impl<S: Service> Worker<S> {
+    pub(crate) fn start(rights: &S::Rights) -> Result<Self, Error> {
+        let (process, socket) = Process::start(S::NAME, rights.user()).map_err(Error::Start)?;
+        Ok(Self { process, channel: Channel::new(socket), service: PhantomData })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.child.as_ref().map_or(0, Child::id)
+    pub(crate) fn pid(&self) -> u32 {
+        self.process.pid()
     }
 
-    /// After an error the worker is of no further use.
-    pub fn call<Reply: DeserializeOwned>(
+    /// After an error the worker has been killed, and further calls fail.
+    pub(crate) fn call(
         &mut self,
-        request: &impl Serialize,
+        request: &S::Request,
         files: &[BorrowedFd<'_>],
+    ) -> Result<S::Answer, Error> {
+        self.call_within(S::DEADLINE, request, files)
+    }
+
+    pub(crate) fn call_within(
+        &mut self,
         deadline: Duration,
-    ) -> Result<Reply, Error> {
-        let exchange = || {
-            self.socket.set_read_timeout(Some(deadline))?;
-            self.socket.set_write_timeout(Some(deadline))?;
-            channel::send(
-                &self.socket,
-                &postcard::to_stdvec(request).map_err(io::Error::other)?,
-                files,
-            )?;
-            // Replies hold the report's types, whose optional keys need a self-describing format.
-            Ok::<_, io::Error>(serde_json::from_slice(&channel::receive(&self.socket)?.0)?)
+        request: &S::Request,
+        files: &[BorrowedFd<'_>],
+    ) -> Result<S::Answer, Error> {
+        let answer = match self.send(deadline, request, files) {
+            // A worker that could not take on its rights has said why, and left.
+            Err(error) if !channel::is_hang_up(&error) => Err(error),
+            _ => self.receive(),
         };
-        exchange().map_err(|error| match error.kind() {
-            io::ErrorKind::WouldBlock => Error::Deadline(deadline),
-            io::ErrorKind::UnexpectedEof => {
-                let status = self.child.take().and_then(|mut child| child.wait().ok());
-                Error::Failed(status.map_or_else(|| error.to_string(), |status| status.to_string()))
-            }
-            _ => Error::Failed(error.to_string()),
-        })
+        answer.map_err(|error| self.fail(&error, deadline))
     }
-}
 
-impl Drop for Worker {
-    fn drop(&mut self) {
-        if let Some(mut child) = self.child.take() {
-            // It may have ended already.
-            _ = child.kill();
-            // One that is stuck in the kernel must not hold up its caller.
-            _ = std::thread::Builder::new().spawn(move || child.wait());
-        }
+    /// Makes a last request, and does not wait for its answer.
+    pub(crate) fn notify(
+        &mut self,
+        request: &S::Request,
+        files: &[BorrowedFd<'_>],
+    ) -> Result<(), Error> {
+        self.send(S::DEADLINE, request, files).map_err(|error| self.fail(&error, S::DEADLINE))
     }
-}
 
-/// Lets go of the collector's stderr.
-pub fn silence() -> io::Result<()> {
-    Ok(nix::unistd::dup2_stderr(std::fs::File::options().write(true).open("/dev/null")?)?)
-}
+    fn send(
+        &mut self,
+        deadline: Duration,
+        request: &S::Request,
+        files: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        self.channel.deadline = Some(Instant::now() + deadline);
+        self.channel.send(&postcard::to_stdvec(request).map_err(io::Error::other)?, files)
+    }
 
-/// The worker's side: answers requests until the collector closes the socket or ends.
-pub fn serve<Request: DeserializeOwned, Reply: Serialize>(
-    mut answer: impl FnMut(Request, Vec<OwnedFd>) -> io::Result<Reply>,
-) -> io::Result<()> {
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    // A crash here is expected now and then, and its core file would hold a job's memory.
-    nix::sys::resource::setrlimit(nix::sys::resource::Resource::RLIMIT_CORE, 0, 0)?;
-    let mut exchange = || {
-        let (body, files) = channel::receive(&socket)?;
-        let request = postcard::from_bytes(&body).map_err(io::Error::other)?;
-        drop(body);
-        channel::send(&socket, &serde_json::to_vec(&answer(request, files)?)?, &[])
-    };
-    loop {
-        if let Err(error) = exchange() {
-            use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-            let collector_left =
-                matches!(error.kind(), UnexpectedEof | BrokenPipe | ConnectionReset);
-            return if collector_left { Ok(()) } else { Err(error) };
+    fn receive(&mut self) -> io::Result<S::Answer> {
+        let (body, _) = self.channel.receive(S::LONGEST_ANSWER, 0)?;
+        // Answers hold the report's types, whose optional keys need a self-describing format.
+        let answer: Result<S::Answer, String> =
+            serde_json::from_slice(&body).map_err(io::Error::other)?;
+        answer.map_err(io::Error::other)
+    }
+
+    fn fail(&mut self, error: &io::Error, deadline: Duration) -> Error {
+        let status = channel::is_hang_up(error).then(|| self.process.status()).flatten();
+        self.process.kill();
+        self.channel.close();
+        match (error.kind(), status) {
+            (io::ErrorKind::TimedOut, _) => Error::Deadline(deadline),
+            (_, Some(status)) => Error::Failed(status.to_string()),
+            _ => Error::Failed(error.to_string().chars().take(LONGEST_REASON).collect()),
         }
     }
 }

@@ -1,7 +1,5 @@
-//! The identity that a job's files are opened with.
-//!
-//! Opening them as the job's user reveals nothing that the user could not read, and works where
-//! root is refused, as on root-squashed NFS.
+//! A user's identity outside a worker: for a job that segtrace starts, and for the output folder
+//! where root is refused, as on root-squashed NFS.
 
 use std::ffi::CString;
 use std::io;

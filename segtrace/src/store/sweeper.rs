@@ -3,50 +3,50 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use super::{folder, staging};
-use crate::sandbox;
-
-pub const ROLE: &str = "sweep";
+use crate::sandbox::{OwnRights, Service, Worker};
 
 /// Has the rights of the thread that started it. Dropping it calls it off.
-pub struct Sweeper(Child);
+pub(super) struct Sweeper {
+    _worker: Worker<Sweep>,
+}
 
 impl Sweeper {
     /// Without one, the folder waits for the next segtrace.
-    pub fn start(parent: &File, name: &str) -> Option<Self> {
-        // The binary of the unit tests has no workers.
-        if cfg!(test) {
-            return None;
+    pub(super) fn start(parent: &File, name: &str) -> Option<Self> {
+        let started = Worker::start(&OwnRights).and_then(|mut worker| {
+            worker.notify(&name.to_owned(), &[parent.as_fd()])?;
+            Ok(Self { _worker: worker })
+        });
+        started.inspect_err(|error| log::debug!("cannot start a sweeper: {error}")).ok()
+    }
+}
+
+/// The output folder, and the staging folder's name in it.
+#[derive(Default)]
+pub(crate) struct Sweep(Option<(File, String)>);
+
+impl Service for Sweep {
+    const NAME: &str = "sweep";
+    const DEADLINE: Duration = Duration::from_secs(1);
+    const LONGEST_ANSWER: u64 = 4096;
+    type Rights = OwnRights;
+    type Request = String;
+    type Answer = ();
+
+    fn answer(&mut self, name: String, mut files: Vec<OwnedFd>) -> io::Result<()> {
+        self.0 = files.pop().filter(|_| staging::is_staging(&name)).map(|it| (it.into(), name));
+        Ok(())
+    }
+
+    fn abandoned(self) {
+        if let Some((parent, name)) = self.0
+            && let Ok(folder) = folder::open_child(&parent, OsStr::new(&name))
+        {
+            staging::remove(&parent, &name, &folder);
         }
-        let child = Command::new("/proc/self/exe")
-            .arg0("segtrace")
-            .args([sandbox::ARGUMENT, ROLE, name])
-            .stdin(Stdio::piped())
-            .stdout(parent.try_clone().ok()?)
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn();
-        child.inspect_err(|error| log::debug!("cannot start a sweeper: {error}")).ok().map(Self)
     }
-}
-
-impl Drop for Sweeper {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
-/// The sweeper's side. Its input ends when segtrace does, and its output is the output folder.
-pub fn serve() -> io::Result<()> {
-    let parent = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let name = std::env::args().next_back().filter(|name| staging::is_staging(name));
-    let name = name.ok_or(io::ErrorKind::InvalidInput)?;
-    io::copy(&mut io::stdin(), &mut io::sink())?;
-    staging::remove(&parent, &name, &folder::open_child(&parent, OsStr::new(&name))?);
-    Ok(())
 }

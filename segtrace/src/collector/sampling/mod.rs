@@ -180,7 +180,7 @@ fn work(
     counts: &Counts,
     kept_for: Duration,
 ) {
-    let (mut archive, mut unwinding) = (Archive::default(), Unwinding::default());
+    let (mut archive, mut unwinding) = (Archive::default(), None::<Unwinding>);
     for task in queue {
         match task {
             Task::Unwind(Batch { job, run, held }) => {
@@ -190,8 +190,14 @@ fn work(
                     .last()
                     .and_then(|sample| sample.threads.first())
                     .map(|thread| thread.stop.time);
-                match unwinding.unwind(&run, &held) {
-                    Ok(unwound) => archive.add(job, run, &held, unwound),
+                let (used, run) =
+                    (unwinding.take().filter(|it| it.user == run.user), Arc::new(run));
+                let worker = used.map_or_else(|| Unwinding::start(&run.user), Ok);
+                match worker.and_then(|worker| worker.unwind(&run, &held)) {
+                    Ok((worker, unwound)) => {
+                        unwinding = Some(worker);
+                        archive.add(job, Arc::unwrap_or_clone(run), &held, unwound);
+                    }
                     Err(error) => {
                         log::debug!("cannot unwind samples: {error}");
                         counts.dropped.fetch_add(count as u64, Relaxed);
@@ -203,7 +209,9 @@ fn work(
                 );
                 counts.waiting.fetch_sub(count, Relaxed);
             }
-            Task::CloseFilesExcept(in_use) => unwinding.close_files_except(&in_use),
+            Task::CloseFilesExcept(in_use) => {
+                unwinding = unwinding.and_then(|it| it.close_files_except(&in_use))
+            }
             // The collector may have ended.
             Task::Profile(purpose, query) => _ = done.send((purpose, archive.profile(&query))),
         }

@@ -1,6 +1,7 @@
 //! The worker that names the native frames of a profile, and the way to it.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use segtrace_common::FileKey;
@@ -9,12 +10,9 @@ use crate::job_files::HeldFiles;
 use crate::model::User;
 use crate::model::capture::RegionFile;
 use crate::report::Frame;
-use crate::sandbox::{self, Worker};
+use crate::sandbox::{Service, Worker};
 use crate::stacks::Depth;
 use crate::stacks::samples::{self, Code};
-
-pub const ROLE: &str = "name";
-const DEADLINE: Duration = Duration::from_secs(20);
 
 /// In a fresh worker, so that the symbol tables' memory is given back.
 pub fn name(
@@ -27,16 +25,27 @@ pub fn name(
     if places.is_empty() {
         return Vec::new();
     }
-    let request = (places, depth, mapped, user, held.keys());
-    Worker::start(ROLE)
-        .and_then(|mut worker| worker.call(&request, &held.descriptors(), DEADLINE))
+    let request = (places.to_vec(), depth, mapped.to_vec(), held.keys());
+    Worker::<Name>::start(user)
+        .and_then(|mut worker| worker.call(&request, &held.descriptors()))
         .unwrap_or_else(|error| samples::name_code(places, depth, mapped, Err(&error.to_string())))
 }
 
-pub fn serve() -> io::Result<()> {
-    type Request = (Vec<Code>, Depth, Vec<RegionFile>, User, Vec<FileKey>);
-    sandbox::serve(|(places, depth, mapped, user, keys): Request, descriptors| {
-        user.become_for_good()?;
-        Ok(samples::name_code(&places, depth, &mapped, Ok(&HeldFiles::received(keys, descriptors))))
-    })
+#[derive(Default)]
+pub(crate) struct Name;
+
+impl Service for Name {
+    const NAME: &str = "name";
+    const DEADLINE: Duration = Duration::from_secs(20);
+    const LONGEST_ANSWER: u64 = 64 << 20;
+    type Rights = User;
+    type Request = (Vec<Code>, Depth, Vec<RegionFile>, Vec<FileKey>);
+    type Answer = Vec<Vec<Frame>>;
+
+    fn answer(&mut self, request: Self::Request, files: Vec<OwnedFd>) -> io::Result<Self::Answer> {
+        let (places, depth, mapped, keys) = request;
+        let mut files = HeldFiles::received(keys, files);
+        files.find_hung_devices();
+        Ok(samples::name_code(&places, depth, &mapped, Ok(&files)))
+    }
 }

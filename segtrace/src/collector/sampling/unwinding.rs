@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use segtrace_common::FileKey;
@@ -10,16 +12,14 @@ use serde::{Deserialize, Serialize};
 use crate::job_files::HeldFiles;
 use crate::model::User;
 use crate::model::capture::{Capture, Region};
-use crate::sandbox::{self, Worker};
+use crate::sandbox::{self, Service, Worker};
 use crate::stacks::samples::{self, OpenFiles, ProcessCache, Unwound};
 
-pub const ROLE: &str = "unwind";
-const DEADLINE: Duration = Duration::from_secs(10);
 /// Those that were sampled last.
 const CACHED_PROCESSES: usize = 256;
 
 /// Samples of one process, taken while its mappings of code stayed the same.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Run {
     pub process: u64,
     pub mappings_version: u64,
@@ -28,67 +28,83 @@ pub struct Run {
     pub samples: Vec<Capture>,
 }
 
-/// The files to close, those to keep from now on, and the samples.
-type Request = (Vec<FileKey>, Vec<FileKey>, Option<Run>);
-
-#[derive(Default)]
-pub struct Unwinding {
-    /// Started when needed, and kept unless it fails.
-    worker: Option<Worker>,
+/// One user's worker.
+pub(super) struct Unwinding {
+    pub(super) user: User,
+    worker: Worker<Unwind>,
     /// The files that it keeps open.
     lent: HashSet<FileKey>,
 }
 
 impl Unwinding {
-    pub fn unwind(&mut self, run: &Run, held: &HeldFiles) -> Result<Unwound, sandbox::Error> {
+    pub(super) fn start(user: &User) -> Result<Self, sandbox::Error> {
+        Ok(Self { user: user.clone(), worker: Worker::start(user)?, lent: HashSet::new() })
+    }
+
+    pub(super) fn unwind(
+        mut self,
+        run: &Arc<Run>,
+        held: &HeldFiles,
+    ) -> Result<(Self, Unwound), sandbox::Error> {
         let files = held.files.iter().filter(|(key, _)| self.lent.insert(*key)).cloned().collect();
-        self.call(&[], &HeldFiles { files, root: held.root.clone() }, Some(run))
+        let new = HeldFiles { files, root: held.root.clone() };
+        let request = Request::Unwind(Arc::clone(run), new.keys());
+        let unwound = self.worker.call(&request, &new.descriptors())?;
+        Ok((self, unwound))
     }
 
-    /// One open file keeps a volume from being unmounted.
-    pub fn close_files_except(&mut self, in_use: &HashSet<FileKey>) {
+    /// One open file keeps a volume from being unmounted. A worker that fails is ended, which
+    /// closes them too.
+    pub(super) fn close_files_except(mut self, in_use: &HashSet<FileKey>) -> Option<Self> {
         let unused: Vec<FileKey> = self.lent.extract_if(|key| !in_use.contains(key)).collect();
-        if !unused.is_empty() {
-            // A worker that fails is ended, which closes them too.
-            _ = self.call(&unused, &HeldFiles::default(), None);
-        }
-    }
-
-    fn call(
-        &mut self,
-        to_close: &[FileKey],
-        to_keep: &HeldFiles,
-        run: Option<&Run>,
-    ) -> Result<Unwound, sandbox::Error> {
-        let request = (to_close, to_keep.keys(), run);
-        let mut exchange = || {
-            let mut worker = self.worker.take().map_or_else(|| Worker::start(ROLE), Ok)?;
-            let unwound = worker.call(&request, &to_keep.descriptors(), DEADLINE)?;
-            self.worker = Some(worker);
-            Ok(unwound)
-        };
-        exchange().inspect_err(|_| self.lent.clear())
+        (unused.is_empty() || self.worker.call(&Request::Close(unused), &[]).is_ok())
+            .then_some(self)
     }
 }
 
-pub fn serve() -> io::Result<()> {
-    let (mut caches, mut turn) = (HashMap::<u64, (u64, ProcessCache)>::new(), 0);
-    let mut open = OpenFiles::default();
-    sandbox::serve(|(to_close, to_keep, run): Request, descriptors| {
-        open.close(&to_close);
-        let Some(run) = run else { return Ok(Unwound::default()) };
-        let received = HeldFiles::received(to_keep, descriptors);
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// With the files to keep from now on.
+    Unwind(Arc<Run>, Vec<FileKey>),
+    Close(Vec<FileKey>),
+}
+
+#[derive(Default)]
+pub(crate) struct Unwind {
+    open: OpenFiles,
+    /// By process, each with the number of its last batch.
+    caches: HashMap<u64, (u64, ProcessCache)>,
+    batches: u64,
+}
+
+impl Service for Unwind {
+    const NAME: &str = "unwind";
+    const DEADLINE: Duration = Duration::from_secs(10);
+    const LONGEST_ANSWER: u64 = 16 << 20;
+    type Rights = User;
+    type Request = Request;
+    type Answer = Unwound;
+
+    fn answer(&mut self, request: Request, files: Vec<OwnedFd>) -> io::Result<Unwound> {
+        let Self { open, caches, batches } = self;
+        let (run, received) = match request {
+            Request::Unwind(run, keys) => {
+                (Arc::unwrap_or_clone(run), HeldFiles::received(keys, files))
+            }
+            Request::Close(keys) => {
+                open.close(&keys);
+                return Ok(Unwound::default());
+            }
+        };
         open.files.held.extend(received.held);
         open.files.root = received.root;
 
-        turn += 1;
-        let (last_turn, cache) = caches.entry(run.process).or_default();
-        *last_turn = turn;
-        let unwound = run.user.acting(|| {
-            samples::unwind(run.code, run.mappings_version, &run.samples, &mut open, cache)
-        });
-        caches.retain(|_, (last_turn, _)| turn - *last_turn < CACHED_PROCESSES as u64);
+        *batches += 1;
+        let (last_batch, cache) = caches.entry(run.process).or_default();
+        *last_batch = *batches;
+        let unwound = samples::unwind(run.code, run.mappings_version, &run.samples, open, cache);
+        caches.retain(|_, (last_batch, _)| *batches - *last_batch < CACHED_PROCESSES as u64);
         open.files.root = None;
-        unwound
-    })
+        Ok(unwound)
+    }
 }

@@ -56,7 +56,7 @@ struct Probed {
 }
 
 impl Libraries {
-    pub fn new(inspector: Inspector, kernel: &Kernel) -> Result<Self> {
+    pub(crate) fn new(inspector: Inspector, kernel: &Kernel) -> Result<Self> {
         Ok(Self {
             files: HashMap::new(),
             roots: HashMap::new(),
@@ -96,7 +96,8 @@ impl Libraries {
         let library = Library { held: Arc::clone(&held), info, has_landmarks: false, number: None };
         let replaced = self.files.insert(info.key, library);
         self.release(replaced, kernel);
-        self.inspector.submit(Request { path: file.path.clone(), info, user: user.clone() }, held);
+        let (path, user) = (file.path.clone(), user.clone());
+        self.inspector.submit(Request { path, info, user, file: held, fresh_worker: false });
     }
 
     pub fn is_idle(&self) -> bool {

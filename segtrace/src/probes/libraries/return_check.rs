@@ -5,6 +5,7 @@
 //! fix, so the version says nothing. A throwaway worker tries it under such a filter.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,14 +13,12 @@ use procfs::process::Process;
 use segtrace_common::CallCookie;
 
 use super::uprobes::{Probes, Program};
-use crate::sandbox::{self, Worker};
+use crate::sandbox::{OwnRights, Service, Worker};
 
-pub const ROLE: &str = "return-probe";
-const DEADLINE: Duration = Duration::from_secs(5);
 const SYS_URETPROBE: u32 = 335;
 
 pub fn check(program: &Program) -> Result<()> {
-    let mut worker = Worker::start(ROLE)?;
+    let mut worker = Worker::<TryReturnProbe>::start(&OwnRights)?;
     let cookie = CallCookie { flags: CallCookie::AT_RETURN, ..CallCookie::default() };
     let probes = Probes {
         path: c"/proc/self/exe",
@@ -30,7 +29,7 @@ pub fn check(program: &Program) -> Result<()> {
     };
     let mut links = program.no_links();
     program.attach(&probes, &mut links)?;
-    let answer = worker.call::<u64>(&20_u64, &[], DEADLINE);
+    let answer = worker.call(&20, &[]);
     anyhow::ensure!(answer.ok() == Some(probed(20)), "they kill a process under a seccomp filter");
     Ok(())
 }
@@ -46,12 +45,21 @@ extern "C" fn probed(number: u64) -> u64 {
     std::hint::black_box(number) * 2 + 1
 }
 
-/// The worker's side.
-pub fn serve() -> io::Result<()> {
-    sandbox::serve(|number: u64, _| {
+#[derive(Default)]
+pub(crate) struct TryReturnProbe;
+
+impl Service for TryReturnProbe {
+    const NAME: &str = "return-probe";
+    const DEADLINE: Duration = Duration::from_secs(5);
+    const LONGEST_ANSWER: u64 = 4096;
+    type Rights = OwnRights;
+    type Request = u64;
+    type Answer = u64;
+
+    fn answer(&mut self, number: u64, _: Vec<OwnedFd>) -> io::Result<u64> {
         refuse_the_probes_call()?;
         Ok(std::hint::black_box(probed as extern "C" fn(u64) -> u64)(number))
-    })
+    }
 }
 
 fn refuse_the_probes_call() -> io::Result<()> {

@@ -4,10 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use crate::sandbox::{self, Worker};
-
-pub const ROLE: &str = "close";
-const DEADLINE: Duration = Duration::from_secs(1);
+use crate::sandbox::{OwnRights, Service, Worker};
 
 /// Dropping it detaches the probes, soon after.
 pub struct Links {
@@ -29,10 +26,8 @@ impl Drop for Links {
         // pays for that as it dies, where even segtrace's exit does not wait for it.
         if self.one_at_a_time
             && !open.is_empty()
-            && let Ok(mut heir) = Worker::start(ROLE)
-            && heir
-                .call::<bool>(&(), &Vec::from_iter(open.iter().map(AsFd::as_fd)), DEADLINE)
-                .is_ok()
+            && let Ok(mut heir) = Worker::<CloseLinks>::start(&OwnRights)
+            && heir.call(&(), &Vec::from_iter(open.iter().map(AsFd::as_fd))).is_ok()
         {
             return drop(open);
         }
@@ -43,13 +38,19 @@ impl Drop for Links {
     }
 }
 
-/// The worker's side.
-pub fn serve() -> io::Result<()> {
-    // Whoever reads segtrace's stderr to its end would wait for this process too.
-    sandbox::silence()?;
-    let mut inherited = Vec::new();
-    sandbox::serve(|(), links| {
-        inherited.extend(links);
-        Ok(true)
-    })
+#[derive(Default)]
+pub(crate) struct CloseLinks(Vec<OwnedFd>);
+
+impl Service for CloseLinks {
+    const NAME: &str = "close";
+    const DEADLINE: Duration = Duration::from_secs(1);
+    const LONGEST_ANSWER: u64 = 4096;
+    type Rights = OwnRights;
+    type Request = ();
+    type Answer = ();
+
+    fn answer(&mut self, (): (), links: Vec<OwnedFd>) -> io::Result<()> {
+        self.0.extend(links);
+        Ok(())
+    }
 }
