@@ -1,6 +1,9 @@
 //! segtrace's programs in the kernel. They filter and copy, and interpret as little as they can.
 //!
-//! Two habits keep them acceptable to every verifier since 5.15:
+//! Each module imports only from those after it: `hooks`, `capture`, `python`, `memory`,
+//! `landmarks`, `watched`, `output`, `kernel`.
+//!
+//! Two habits keep the programs acceptable to every verifier since 5.15:
 //!
 //! - Kernel objects are plain numbers, read at offsets that user space found in BTF.
 //! - Long loops call *global* functions (`no_mangle`), which the verifier checks once rather than
@@ -16,6 +19,10 @@ mod kernel;
 mod capture;
 #[cfg(target_arch = "bpf")]
 mod hooks;
+#[cfg(target_arch = "bpf")]
+mod landmarks;
+#[cfg(target_arch = "bpf")]
+mod memory;
 #[cfg(target_arch = "bpf")]
 mod output;
 #[cfg(target_arch = "bpf")]

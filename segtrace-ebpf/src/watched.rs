@@ -5,13 +5,11 @@ use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use bytemuck::{Pod, Zeroable};
-use segtrace_common::{Header, Kind, Loss, limits};
+use segtrace_common::{FileKey, Header, Kind, Loss, limits};
 
-use crate::hooks::calls::StackBudget;
 use crate::kernel::task::Task;
 use crate::kernel::{now, setting};
 use crate::output::count_loss;
-use crate::python::capture::PythonPlace;
 
 #[map]
 static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(limits::PROCESSES, 0);
@@ -39,6 +37,35 @@ pub struct Process {
     /// How many interpreters were known when the sampler last looked for one in it.
     pub searched_for: u64,
     pub call_stacks: StackBudget,
+}
+
+/// Limits how often a process has the stack of a call taken, which costs it milliseconds.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct StackBudget {
+    /// When each kind's stacks so far will have been paid for.
+    pub failed_paid_at: u64,
+    pub large_paid_at: u64,
+    /// A fatal status is repeated by every later call, and only its first stack is news.
+    pub last_explained: u64,
+}
+
+/// Where a process has its interpreter, as its latest capture found.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PythonPlace {
+    pub file: FileKey,
+    /// 0 if it has none.
+    pub evaluator: u64,
+    /// Tells that capture from all others.
+    pub capture: u64,
+}
+
+impl PythonPlace {
+    #[inline(always)]
+    pub fn is_known(&self) -> bool {
+        self.evaluator != 0
+    }
 }
 
 impl Process {

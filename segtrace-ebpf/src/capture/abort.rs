@@ -2,8 +2,8 @@
 
 use segtrace_common::{Header, Kind, PointerRecord};
 
-use super::memory::copy_page;
 use crate::kernel::{iterate, read_user};
+use crate::memory::copy_page;
 use crate::output::{Priority, emit};
 use crate::watched::with_kind;
 

@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use segtrace_common::Stop;
 use segtrace_common::limits::{NESTED_FAULTS, STUCK_HANDLER_NS};
 
+use super::stop::{describe_stop, stop_signal};
 use crate::kernel::task::Task;
 use crate::kernel::x86_64::user_registers;
 use crate::kernel::{now, opaque};
@@ -104,7 +105,7 @@ pub extern "C" fn note_fault(info: u64, time: u64) -> i32 {
     let place = (opaque(&registers.rip), opaque(&registers.rsp));
     // A handler that has just returned passes its fault on to the next one, which must not
     // replace the note that has the address.
-    let passed_on = super::stop_signal(info).code <= 0
+    let passed_on = stop_signal(info).code <= 0
         && get(index).is_some_and(|stop| (stop.registers.rip, stop.registers.rsp) == place);
     let Some(notes) = notes() else { return 0 };
     if notes.count != 0 && !passed_on {
@@ -113,7 +114,7 @@ pub extern "C" fn note_fault(info: u64, time: u64) -> i32 {
     notes.count = index + 1;
     match get(index) {
         Some(stop) if passed_on => stop.returned = 0,
-        Some(stop) => super::describe_stop(stop, info, time),
+        Some(stop) => describe_stop(stop, info, time),
         None => {}
     }
     0

@@ -4,27 +4,27 @@
 
 mod abort;
 pub mod handled;
-pub mod memory;
-pub mod regions;
+pub mod mapping;
+mod regions;
 pub mod stack;
+pub mod stop;
 
-use aya_ebpf::helpers::generated::bpf_get_smp_processor_id;
 use segtrace_common::{
-    CaptureBeginRecord, HandledFaultRecord, Header, Kind, Loss, SignalInfo, Stop, ThreadRecord,
-    Trigger, limits,
+    CaptureBeginRecord, HandledFaultRecord, Header, Kind, Loss, SignalInfo, ThreadRecord, Trigger,
+    limits,
 };
 
-use crate::hooks::signals::{SI_KERNEL, SIGABRT, signal_info};
+use self::stop::{KILLED, describe_stop, stop_signal};
 use crate::kernel::mounts::dev_shm_usage;
+use crate::kernel::signal::{SI_KERNEL, SIGABRT};
 use crate::kernel::task::Task;
 use crate::kernel::x86_64::user_registers;
-use crate::kernel::{now, opaque, read, read_into};
+use crate::kernel::{now, opaque, read_into};
+use crate::memory::copy_memory;
 use crate::output::{Priority, count_loss, emit};
 use crate::python::capture::{copy_python_thread, describe_interpreter};
 use crate::watched::{Process, with_kind};
 
-/// Stands in for a `siginfo` where SIGKILL, which has none, ends the thread.
-const KILLED: u64 = 9;
 const LONGEST_INSTRUCTION: u64 = 15;
 
 #[inline(always)]
@@ -148,7 +148,7 @@ pub extern "C" fn copy_fault_site(
     stack_pointer: u64,
 ) -> i32 {
     let (header, signal) = (argument!(header), argument!(signal));
-    memory::copy_memory(header, instruction, LONGEST_INSTRUCTION);
+    copy_memory(header, instruction, LONGEST_INSTRUCTION);
     if signal.code > 0 {
         regions::describe_file_at(header, signal.address);
     }
@@ -157,25 +157,4 @@ pub extern "C" fn copy_fault_site(
         abort::copy_exception(header, stack_pointer);
     }
     0
-}
-
-#[inline(always)]
-fn stop_signal(info: u64) -> SignalInfo {
-    match info {
-        0 | KILLED => SignalInfo { signal: info as i32, code: 0, address: 0 },
-        _ => signal_info(read(info), info),
-    }
-}
-
-#[inline(always)]
-pub fn describe_stop(stop: &mut Stop, info: u64, time: u64) {
-    let task = Task::current();
-    stop.time = time;
-    stop.info = stop_signal(info);
-    stop.trap_number = member!(task.0, task_trap_number);
-    stop.error_code = member!(task.0, task_error_code);
-    // SAFETY: the helper takes no arguments.
-    stop.cpu = unsafe { bpf_get_smp_processor_id() };
-    stop.returned = 0;
-    read_into(&mut stop.registers, &raw const *user_registers() as u64);
 }

@@ -1,28 +1,17 @@
 //! Copies the list of a process's mappings, and what user space has marked in its libraries.
 
-use aya_ebpf::macros::map;
-use aya_ebpf::maps::HashMap;
-use segtrace_common::{FileKey, Header, Kind, Landmarks, RegionRecord};
+use segtrace_common::{FileKey, Header, Kind, RegionRecord};
 
 use super::abort;
-use crate::hooks::mappings::{BATCH, describe_mapping};
+use super::mapping::describe_mapping;
 use crate::kernel::file::File;
 use crate::kernel::iterate;
 use crate::kernel::task::Task;
-use crate::kernel::vma::Vma;
+use crate::kernel::vma::{BATCH, Vma};
+use crate::landmarks::landmarks_of;
 use crate::output::{Priority, emit};
 use crate::python;
 use crate::watched::with_kind;
-
-/// Keyed by file, so that an entry serves every process that maps it, however soon it dies.
-#[map]
-static LANDMARKS: HashMap<FileKey, Landmarks> = HashMap::with_max_entries(1024, 0);
-
-#[inline(always)]
-pub fn landmarks_of(file: &FileKey) -> Option<&'static Landmarks> {
-    // SAFETY: the map is preallocated, so the memory stays valid if the entry is removed.
-    unsafe { LANDMARKS.get(file) }
-}
 
 #[inline(always)]
 pub fn copy_all(header: &Header) {

@@ -2,11 +2,11 @@
 
 use segtrace_common::{Header, Kind, ProbedReturnRecord, RED_ZONE, vm};
 
-use super::memory::copy_memory;
 use crate::kernel::read_user;
 use crate::kernel::task::Task;
 use crate::kernel::vma::Vma;
 use crate::kernel::x86_64::ucontext;
+use crate::memory::copy_memory;
 use crate::output::{Priority, emit};
 use crate::watched::with_kind;
 

@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{map, uprobe};
 use aya_ebpf::maps::LruHashMap;
 use aya_ebpf::programs::ProbeContext;
-use bytemuck::{Pod, Zeroable, cast};
+use bytemuck::{Zeroable, cast};
 use segtrace_common::{CallCookie, CallRecord, Header, Kind, Trigger, limits};
 
 use crate::capture;
@@ -41,17 +41,6 @@ struct Unfinished {
 struct Rate {
     since: u64,
     calls: u64,
-}
-
-/// Limits how often a process has the stack of a call taken, which costs it milliseconds.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub struct StackBudget {
-    /// When each kind's stacks so far will have been paid for.
-    failed_paid_at: u64,
-    large_paid_at: u64,
-    /// A fatal status is repeated by every later call, and only its first stack is news.
-    last_explained: u64,
 }
 
 /// Serves entries and returns alike, so that the code of a capture is verified only once.

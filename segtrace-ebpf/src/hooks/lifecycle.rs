@@ -7,9 +7,10 @@ use aya_log_ebpf::debug;
 use segtrace_common::{ExitRecord, Header, Kind, ProcessRecord, RenameRecord, limits};
 
 use super::mappings::announce_all_mappings;
-use crate::capture::{handled, memory::copy_memory};
+use crate::capture::handled;
 use crate::kernel::task::Task;
 use crate::kernel::{read, setting, word};
+use crate::memory::copy_memory;
 use crate::output::{Priority, emit};
 use crate::watched::{Process, with_kind};
 

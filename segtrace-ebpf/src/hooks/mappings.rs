@@ -1,21 +1,18 @@
 //! Mappings of code and of shared memory, and every unmapping.
 
 use bytemuck::Zeroable;
-use segtrace_common::{Header, Kind, MappingRecord, PathInfo, limits};
+use segtrace_common::{Header, Kind, MappingRecord};
 
-use crate::kernel::file::File;
+use crate::capture::mapping::describe_mapping;
 use crate::kernel::iterate;
-use crate::kernel::path::{self, Place};
 use crate::kernel::task::Task;
-use crate::kernel::vma::Vma;
-use crate::output::{Priority, WithTail, emit, try_emit};
+use crate::kernel::vma::{BATCH, Vma};
+use crate::output::{Priority, emit};
 use crate::watched::Process;
 
 const PROT_EXEC: u64 = 4;
 /// Also set in `MAP_SHARED_VALIDATE`.
 const MAP_SHARED: u64 = 1;
-/// Two nested loops of this many turns visit [`limits::REGIONS`] mappings.
-pub const BATCH: u32 = limits::REGIONS.isqrt();
 
 /// Most calls of `mmap` are an allocator's, and their arguments show it.
 #[inline(always)]
@@ -84,57 +81,4 @@ pub extern "C" fn announce_next_mapping(header: *const Header, task: u64, addres
         describe_mapping(header, task, vma.0, vma.start(), end);
     }
     end
-}
-
-/// Sends a [`MappingRecord`] of the header's kind for the range, with the details of `vma`.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn describe_mapping(
-    header: *const Header,
-    task: u64,
-    vma: u64,
-    start: u64,
-    end: u64,
-) -> i32 {
-    let header = argument!(header);
-    let (task, vma) = (Task(task), Vma(vma));
-    let priority = if header.kind == Kind::FileRegion as u32 {
-        Priority::Capture
-    } else if header.kind == Kind::ExistingMap as u32 {
-        Priority::Lifecycle
-    } else if header.kind == Kind::Map as u32 && vma.is_code_file() {
-        Priority::Urgent
-    } else {
-        Priority::Routine
-    };
-    if !send::<{ path::SHORT }>(priority, header, task, vma, [start, end]) {
-        send::<{ path::LONG }>(priority, header, task, vma, [start, end]);
-    }
-    0
-}
-
-/// False if the path needs a longer record.
-#[inline(always)]
-fn send<const N: usize>(
-    priority: Priority,
-    header: &Header,
-    task: Task,
-    vma: Vma,
-    [start, end]: [u64; 2],
-) -> bool {
-    try_emit(priority, |WithTail { record, tail }: &mut WithTail<MappingRecord, N>| {
-        record.header = *header;
-        (record.start, record.end) = (start, end);
-        record.flags = vma.flags();
-        record.offset = vma.file_offset();
-        let file = File(vma.file());
-        if file.0 == 0 {
-            record.file = Zeroable::zeroed();
-            record.path = PathInfo { length: 0, whole: 1 };
-        } else {
-            file.describe(task, &mut record.file);
-            Place::of(file).write(Place::root_of(task), &mut record.path, tail);
-        }
-        N == path::LONG || record.path.whole != 0
-    })
 }

@@ -74,7 +74,7 @@ pub extern "C" fn announce_reservation(
             record.path = Zeroable::zeroed();
         } else {
             file.describe(task, &mut record.file);
-            Place::of(file).write(Place::root_of(task), &mut record.path, tail);
+            file.place().write(Place::root_of(task), &mut record.path, tail);
         }
     });
     0

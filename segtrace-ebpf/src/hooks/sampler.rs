@@ -8,14 +8,14 @@ use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
 use segtrace_common::{CaptureBeginRecord, Header, Kind, Loss, ThreadRecord, Trigger, limits};
 
-use super::mappings::BATCH;
-use crate::capture::regions::landmarks_of;
 use crate::capture::stack::copy_stack;
+use crate::capture::stop::describe_stop;
 use crate::kernel::file::File;
 use crate::kernel::task::Task;
-use crate::kernel::vma::Vma;
+use crate::kernel::vma::{BATCH, Vma};
 use crate::kernel::x86_64::user_registers;
 use crate::kernel::{iterate, opaque, read_into};
+use crate::landmarks::landmarks_of;
 use crate::output::{Priority, count_loss, emit};
 use crate::python::capture::{copy_python_thread, describe_runtime, note_mapping};
 use crate::watched::{Process, with_kind};
@@ -93,7 +93,7 @@ pub extern "C" fn finish_sample(time: u64) -> i32 {
     let task = Task::current();
     emit(Priority::Capture, |record: &mut ThreadRecord| {
         record.header = Header { job: Header::SAMPLE, time, ..process.header(Kind::Thread, task) };
-        crate::capture::describe_stop(&mut record.stop, 0, time);
+        describe_stop(&mut record.stop, 0, time);
         record.thread_pointer = member!(task.0, task_thread_pointer);
         read_into(&mut record.name, task.0 + offset!(task_comm));
     });

@@ -3,17 +3,16 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
-use segtrace_common::{Kind, SignalDeliveredRecord, SignalInfo, SignalSentRecord, Trigger};
+use segtrace_common::{Kind, SignalDeliveredRecord, SignalSentRecord, Trigger};
 
 use super::oom;
 use crate::capture::{self, handled};
+use crate::kernel::signal::{SI_QUEUE, SI_TKILL, SI_USER, SIGABRT, SIGKILL, signal_info};
 use crate::kernel::task::Task;
-use crate::kernel::{read, word};
+use crate::kernel::word;
 use crate::output::{Priority, emit};
 use crate::watched::Process;
 
-pub const SIGABRT: i32 = 6;
-const SIGKILL: i32 = 9;
 /// ILL, TRAP, ABRT, BUS, FPE, SEGV and SYS.
 const FAULTS: u64 = mask(&[4, 5, SIGABRT, 7, 8, 11, 31]);
 /// ALRM, CHLD, URG, VTALRM, PROF, WINCH, IO and glibc's own two: frequent, and no part of a failure.
@@ -21,13 +20,6 @@ const NOISE: u64 = mask(&[14, 17, 23, 26, 27, 28, 29, 32, 33]);
 
 const SIG_DFL: u64 = 0;
 const SIG_IGN: u64 = 1;
-/// What the kernel passes in place of a `siginfo`, for the current process and for itself.
-const SEND_SIG_NOINFO: u64 = 0;
-const SEND_SIG_PRIV: u64 = 1;
-const SI_USER: i32 = 0;
-const SI_QUEUE: i32 = -1;
-const SI_TKILL: i32 = -6;
-pub const SI_KERNEL: i32 = 0x80;
 const TRACE_SIGNAL_IGNORED: i32 = 1;
 
 const fn mask(signals: &[i32]) -> u64 {
@@ -40,16 +32,6 @@ const fn mask(signals: &[i32]) -> u64 {
 #[inline(always)]
 fn is_among(signal: i32, mask: u64) -> bool {
     mask >> ((signal - 1) & 63) & 1 != 0
-}
-
-/// Reads a `kernel_siginfo`.
-#[inline(always)]
-pub fn signal_info(signal: i32, info: u64) -> SignalInfo {
-    match info {
-        SEND_SIG_NOINFO => SignalInfo { signal, code: SI_USER, address: 0 },
-        SEND_SIG_PRIV => SignalInfo { signal, code: SI_KERNEL, address: 0 },
-        _ => SignalInfo { signal, code: read(info + 8), address: word(info + 16) },
-    }
 }
 
 #[raw_tracepoint]

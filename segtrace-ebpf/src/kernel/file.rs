@@ -7,6 +7,7 @@ use super::task::Task;
 use super::{read, word};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
+const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 const HUGETLBFS_MAGIC: u64 = 0x9584_58f6;
 
 /// A `struct file`.
@@ -33,6 +34,20 @@ impl File {
     #[inline(always)]
     pub fn is_in_memory(self) -> bool {
         matches!(member!(self.super_block(), super_magic), TMPFS_MAGIC | HUGETLBFS_MAGIC)
+    }
+
+    #[inline(always)]
+    pub fn place(self) -> Place {
+        // overlayfs maps a layer's own file, which keeps the user's path for it on the side. Behind
+        // any other file those bytes belong to a neighbour, and do not lead to such a mount.
+        if has!(backing_file_user_path) {
+            let place = Place::read(self.0 + offset!(backing_file_user_path));
+            let magic: u64 = member!(place.mount, mount_super_block, super_magic);
+            if magic == OVERLAYFS_MAGIC {
+                return place;
+            }
+        }
+        Place::read(self.0 + offset!(file_path))
     }
 
     /// `task` is the one whose root folder the file's path will start from.

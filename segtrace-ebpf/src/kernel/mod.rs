@@ -58,6 +58,7 @@ macro_rules! argument {
 pub mod file;
 pub mod mounts;
 pub mod path;
+pub mod signal;
 pub mod task;
 pub mod vma;
 pub mod x86_64;

@@ -3,11 +3,9 @@
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use segtrace_common::PathInfo;
 
-use super::file::File;
 use super::task::Task;
 use super::{opaque, word};
 
-const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
 const MOST_STEPS: u32 = 64;
 
 /// Fits nearly every path, and keeps the records small.
@@ -24,7 +22,7 @@ pub struct Place {
 
 impl Place {
     #[inline(always)]
-    fn read(path: u64) -> Self {
+    pub(super) fn read(path: u64) -> Self {
         Self { mount: word(path).wrapping_sub(offset!(mount_public)), dentry: word(path + 8) }
     }
 
@@ -36,20 +34,6 @@ impl Place {
     #[inline(always)]
     pub fn working_folder_of(task: Task) -> Self {
         Self::read(word(task.0 + offset!(task_fs)) + offset!(fs_working_folder))
-    }
-
-    #[inline(always)]
-    pub fn of(file: File) -> Self {
-        // overlayfs maps a layer's own file, which keeps the user's path for it on the side. Behind
-        // any other file those bytes belong to a neighbour, and do not lead to such a mount.
-        if has!(backing_file_user_path) {
-            let place = Self::read(file.0 + offset!(backing_file_user_path));
-            let magic: u64 = member!(place.mount, mount_super_block, super_magic);
-            if magic == OVERLAYFS_MAGIC {
-                return place;
-            }
-        }
-        Self::read(file.0 + offset!(file_path))
     }
 
     /// A number that differs between root folders, also between mount namespaces.

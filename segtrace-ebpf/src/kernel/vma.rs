@@ -4,10 +4,13 @@
 //! tree is searched by hand, with no lock. A search that meets a node in the middle of a change is
 //! checked against the mapping that it finds, and repeated.
 
-use segtrace_common::{red_black_tree, vm};
+use segtrace_common::{limits, red_black_tree, vm};
 
 use super::file::File;
 use super::{has_direct_reads, read, word};
+
+/// Two nested loops of this many turns visit [`limits::REGIONS`] mappings.
+pub const BATCH: u32 = limits::REGIONS.isqrt();
 
 const MAPLE_NODE_MASK: u64 = 0xff;
 const MAPLE_RANGE_PIVOTS: usize = 15;

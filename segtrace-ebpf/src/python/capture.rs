@@ -9,14 +9,14 @@ use segtrace_common::{
 use super::index::{self, is_new};
 use super::walk::{Step, Walk};
 use super::{Interpreter, field, has, pointer};
-use crate::capture::memory::copy_pages;
-use crate::capture::regions::landmarks_of;
 use crate::kernel::path::{self, Place};
 use crate::kernel::task::Task;
 use crate::kernel::vma::Vma;
 use crate::kernel::{iterate, read_into};
+use crate::landmarks::landmarks_of;
+use crate::memory::copy_pages;
 use crate::output::{Priority, WithTail, emit};
-use crate::watched::{Process, with_kind};
+use crate::watched::{Process, PythonPlace, with_kind};
 
 /// Two nested loops of this many steps reach the deepest stack behind 16,000 other threads.
 const BATCH: u32 = 288;
@@ -27,28 +27,10 @@ const NO_CODE: u64 = 1;
 /// For samples, a code object is sent again once this bit of the time has changed, every 4 s.
 const RESEND_BIT: u32 = 32;
 
-/// Where a process has its interpreter, as its latest capture found.
-#[repr(C)]
-#[derive(Clone, Copy, bytemuck::Pod, Zeroable)]
-pub struct PythonPlace {
-    file: FileKey,
-    /// 0 if it has none.
-    evaluator: u64,
-    /// Tells that capture from all others.
-    capture: u64,
-}
-
-impl PythonPlace {
-    #[inline(always)]
-    pub fn is_known(&self) -> bool {
-        self.evaluator != 0
-    }
-
-    #[inline(always)]
-    fn interpreter(&self) -> Option<Interpreter<'static>> {
-        let landmarks = &landmarks_of(&self.file).filter(|_| self.evaluator != 0)?.python;
-        Some(Interpreter { landmarks, evaluator: self.evaluator })
-    }
+#[inline(always)]
+fn interpreter_at(place: &PythonPlace) -> Option<Interpreter<'static>> {
+    let landmarks = &landmarks_of(&place.file).filter(|_| place.is_known())?.python;
+    Some(Interpreter { landmarks, evaluator: place.evaluator })
 }
 
 /// Notes the interpreter in a mapping of code. Of two, such as a static one and a `libpython` that
@@ -72,7 +54,7 @@ pub fn note_mapping(vma: Vma, file: &FileKey, landmarks: &PythonLandmarks) {
 pub extern "C" fn describe_interpreter(header: *const Header) -> i32 {
     let header = argument!(header);
     let Some(process) = Process::current() else { return 0 };
-    let Some(python) = process.python.interpreter() else { return 0 };
+    let Some(python) = interpreter_at(&process.python) else { return 0 };
     describe_runtime(header);
     process.python.capture = header.time ^ (u64::from(header.tid) << 42);
     index::note_threads(python, process.python.capture);
@@ -89,7 +71,8 @@ pub extern "C" fn describe_interpreter(header: *const Header) -> i32 {
 #[inline(never)]
 pub extern "C" fn describe_runtime(header: *const Header) -> i32 {
     let header = argument!(header);
-    let Some(python) = Process::current().and_then(|process| process.python.interpreter()) else {
+    let Some(python) = Process::current().and_then(|process| interpreter_at(&process.python))
+    else {
         return 0;
     };
     emit(Priority::Capture, |PythonRuntimeRecord { header: sent, runtime }| {
@@ -109,7 +92,7 @@ pub extern "C" fn describe_runtime(header: *const Header) -> i32 {
 pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64) -> i32 {
     let Some(process) = Process::current() else { return 0 };
     let mut header = process.header(Kind::Memory, Task::current());
-    let Some(python) = process.python.interpreter() else { return 0 };
+    let Some(python) = interpreter_at(&process.python) else { return 0 };
     let mut most_frames = match failing != 0 || header.tid == header.pid {
         true => limits::FAILING_PYTHON_FRAMES,
         false => limits::BYSTANDER_PYTHON_FRAMES,

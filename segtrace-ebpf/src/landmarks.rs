@@ -1,0 +1,15 @@
+//! What user space has found in files of code.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::HashMap;
+use segtrace_common::{FileKey, Landmarks};
+
+/// Keyed by file, so that an entry serves every process that maps it, however soon it dies.
+#[map]
+static LANDMARKS: HashMap<FileKey, Landmarks> = HashMap::with_max_entries(1024, 0);
+
+#[inline(always)]
+pub fn landmarks_of(file: &FileKey) -> Option<&'static Landmarks> {
+    // SAFETY: the map is preallocated, so the memory stays valid if the entry is removed.
+    unsafe { LANDMARKS.get(file) }
+}
