@@ -11,6 +11,7 @@ mod fallout;
 mod format;
 mod handlers;
 mod harm;
+mod harness;
 mod hosts;
 mod html;
 mod kernels;

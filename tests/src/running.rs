@@ -1,7 +1,7 @@
 //! Processes that a test has started.
 
 use std::fs::{self, File};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::thread;
@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal, kill, killpg};
-use nix::unistd::{Pid, setsid};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::{Pid, getpid, getsid, setsid};
 
 use crate::MIB;
 
@@ -44,11 +45,25 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
 /// Signals a process that the test has started, itself or through its job.
 #[track_caller]
 pub fn send(signal: Signal, pid: u32) {
-    kill(Pid::from_raw(pid.cast_signed()), signal).expect("cannot signal the process");
+    let pid = Pid::from_raw(pid.cast_signed());
+    // A job may have reaped its child, whose pid then goes to a stranger.
+    assert!(is_started_here(pid), "{pid} is no process of the tests");
+    kill(pid, signal).expect("cannot signal the process");
+}
+
+/// Whether it descends from a [`Running`], or from an orphan in the session of one.
+fn is_started_here(pid: Pid) -> bool {
+    let parent = |pid: &Pid| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        let number = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+        number.trim().parse().ok().filter(|&number| number != 0).map(Pid::from_raw)
+    };
+    let sessions = std::iter::successors(Some(pid), parent).flat_map(|pid| getsid(Some(pid)));
+    sessions.filter_map(|leader| parent(&leader)).any(|starter| starter == getpid())
 }
 
 /// The leader of a new session. Dropping it kills its process group and prints what it wrote,
-/// which cargo shows for a test that fails.
+/// which cargo shows for a test that fails. It is reaped only then, so that its pid stays its own.
 pub struct Running {
     child: Child,
     description: String,
@@ -110,7 +125,17 @@ impl Running {
     }
 
     pub fn is_alive(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_none()
+        self.status().is_none()
+    }
+
+    /// As [`Finished::status`], once it has ended.
+    fn status(&self) -> Option<i32> {
+        let flags = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+        match waitid(Id::Pid(Pid::from_raw(self.pid().cast_signed())), flags).unwrap() {
+            WaitStatus::Exited(_, status) => Some(status),
+            WaitStatus::Signaled(_, signal, _) => Some(-(signal as i32)),
+            _ => None,
+        }
     }
 
     /// What it has written so far.
@@ -135,15 +160,13 @@ impl Running {
     #[track_caller]
     pub fn wait(&mut self) -> Finished {
         let what = format!("the end of {}", self.description);
-        let ended = wait_for(&what, || self.child.try_wait().unwrap());
-        let status = ended.code().or(ended.signal().map(|signal| -signal)).unwrap();
+        let status = wait_for(&what, || self.status());
         Finished { pid: self.pid(), status, stdout: read(&self.stdout), stderr: self.stderr() }
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Both fail when nothing is left, as is usual.
         let _ = killpg(Pid::from_raw(self.pid().cast_signed()), Signal::SIGKILL);
         let _ = self.child.wait();
         let stdout: String = read(&self.stdout).chars().take(4000).collect();

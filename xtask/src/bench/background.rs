@@ -10,13 +10,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use nix::sys::prctl;
 use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{Pid, setsid};
 
 use super::{Bench, job_source};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The leader of a new session, whose process group is killed when this is dropped.
+/// The leader of a new session, whose process group is killed when this is dropped. It is reaped
+/// only then, so that its pid stays its own.
 pub struct Background {
     child: Child,
     /// Its stdout and stderr.
@@ -87,7 +89,8 @@ impl Background {
 
     /// A process that has ended costs nothing, which would pass for a good figure.
     pub fn ensure_alive(&mut self) -> Result<()> {
-        ensure!(self.child.try_wait()?.is_none(), "it ended early:\n{}", self.output());
+        let status = self.wait_without_reaping(WaitPidFlag::WNOHANG)?;
+        ensure!(status == WaitStatus::StillAlive, "it ended early:\n{}", self.output());
         Ok(())
     }
 
@@ -105,14 +108,18 @@ impl Background {
     pub fn stop(mut self) -> Result<()> {
         self.ensure_alive()?;
         self.signal(Signal::SIGINT)?;
-        self.child.wait()?;
+        self.wait_without_reaping(WaitPidFlag::empty())?;
         Ok(())
+    }
+
+    fn wait_without_reaping(&self, flags: WaitPidFlag) -> Result<WaitStatus> {
+        let id = Id::Pid(Pid::from_raw(self.pid().cast_signed()));
+        Ok(waitid(id, flags | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT)?)
     }
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        // Both fail when nothing is left.
         let _ = killpg(Pid::from_raw(self.pid().cast_signed()), Signal::SIGKILL);
         let _ = self.child.wait();
     }
