@@ -136,8 +136,9 @@ print(os.WCOREDUMP(os.waitpid(os.posix_spawn(sys.argv[1], sys.argv[1:], {}), 0)[
     ]));
     let unwatched = lab.run(job.clone()).success();
     assert_eq!(unwatched, "True\n", "this host dumps no core files");
+    fs::remove_file(lab.path("told")).unwrap();
     assert_eq!(lab.watch(job).success(), unwatched);
-    lab.incident().assert_origin(lab.incident().origin.pid, "SIGSEGV");
+    lab.incident().assert_origin(lab.pid("main"), "SIGSEGV");
 }
 
 /// A job that may make only two system calls gets through a probed call, to its own fault.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use segtrace_tests::{
-    Frames, Incident, Lab, Mounts, Program, Signal, assert_mentions, only, wait_for,
+    Frames, Incident, Lab, Mounts, Program, Signal, assert_mentions, only, wait_for, wait_until,
 };
 
 #[track_caller]
@@ -233,8 +233,14 @@ fn a_full_disk_does_not_end_a_watch() {
         lab.start_watching(mounts.enter(lab.segtrace(["watch", "--max-repeats=100000"])));
     lab.run(mounts.enter(Program::shell("head -c 1M /dev/zero > incidents/filler")));
     for _ in 0..2 {
+        let earlier = segtrace.stderr().len();
         let pid = lab.run(job.clone()).pid;
         segtrace.wait_for_stderr(&format!(" pid={pid} "));
-        segtrace.wait_for_stderr("No space left");
+        wait_until("a new complaint", || segtrace.stderr()[earlier..].contains("No space left"));
     }
+    let inside = |script: &str| lab.run(mounts.enter(Program::shell(script)));
+    inside("mount -o remount,size=1g incidents").success();
+    let stored = format!("cat incidents/*-{}-*/report.txt", lab.run(job).pid);
+    wait_until("the next report", || inside(&stored).stdout.contains("SIGSEGV"));
+    segtrace.stop();
 }

@@ -41,10 +41,11 @@ fn doctor_explains_a_bad_library() {
     let lab = Lab::new();
     let doctor =
         || lab.run(lab.segtrace(["doctor"]).env("LD_LIBRARY_PATH", lab.path(""))).success();
-    if !fs::exists("/proc/driver/nvidia").unwrap() {
-        fs::write(lab.path("libcuda.so.1"), "text").unwrap();
-        assert_mentions(&doctor(), &["does not load"]);
+    // Both names, so that a real driver stays hidden.
+    for name in ["libcuda.so", "libcuda.so.1"] {
+        fs::write(lab.path(name), "text").unwrap();
     }
+    assert_mentions(&doctor(), &["does not load", "libcuda.so.1: file too short"]);
     lab.compile("decoder.c", "libcuda.so", &["-shared", "-fPIC"]);
     assert_mentions(&doctor(), &["lacks a function"]);
 }

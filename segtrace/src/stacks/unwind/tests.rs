@@ -34,17 +34,50 @@ fn an_endless_expression_ends() {
     assert_eq!(caller.err(), Some(Stuck::Unusable));
 }
 
+/// 32 words at address 0. Each is the address of another, and no two are alike.
+fn linked_words() -> (Vec<u64>, Memory) {
+    let words: Vec<u64> = (0..32).map(|slot| (slot * 5 + 3) % 32 * 8).collect();
+    let mut memory = Memory::default();
+    memory.write(0, bytemuck::cast_slice(&words));
+    (words, memory)
+}
+
 proptest! {
-    /// Arbitrary bytecode gives a frame whose return address was really there, or none.
+    /// A chain of offsets and loads from the stack pointer gives the frame that it leads to, or the
+    /// first address that was not copied.
     #[test]
-    fn arbitrary_expressions(bytecode in prop::collection::vec(any::<u8>(), 0..12), rsp: u64) {
-        let mut memory = Memory::default();
-        memory.write(0, &[7; 256]);
-        let registers = Registers { rsp, ..Registers::default() };
-        let rule = returning_below(Place::Expression(bytecode.into()));
-        if let Ok(caller) = rule.apply(&(&registers).into(), &memory) {
-            prop_assert_eq!(caller.get(RETURN_ADDRESS), Some(u64::from_le_bytes([7; 8])));
+    fn chains_of_loads(slot in 0..32u64, steps in prop::collection::vec((0..8u8, any::<bool>()), 0..6)) {
+        let (words, memory) = linked_words();
+        let load = |at: u64| words.get(at as usize / 8).copied().ok_or(Stuck::NotCopied(at));
+        let (mut bytecode, mut cfa) = (vec![gimli::DW_OP_breg7.0, 0], Ok(slot * 8));
+        for (slots, loads) in steps {
+            bytecode.extend([gimli::DW_OP_plus_uconst.0, slots * 8]);
+            cfa = cfa.map(|cfa| cfa + u64::from(slots) * 8);
+            if loads {
+                bytecode.push(gimli::DW_OP_deref.0);
+                cfa = cfa.and_then(load);
+            }
         }
+        let expected = cfa.and_then(|cfa| Ok((Some(cfa), Some(load(cfa.wrapping_sub(8))?))));
+        let registers = Registers { rsp: slot * 8, ..Registers::default() };
+        let rule = returning_below(Place::Expression(bytecode.into()));
+        let caller = rule.apply(&(&registers).into(), &memory);
+        prop_assert_eq!(caller.map(|it| (it.get(STACK_POINTER), it.get(RETURN_ADDRESS))), expected);
+    }
+
+    /// Arbitrary bytecode that is jumped over changes nothing, and when it is run causes no panic.
+    #[test]
+    fn arbitrary_expressions(noise in prop::collection::vec(any::<u8>(), 0..12), slot in 1..32usize) {
+        let (words, memory) = linked_words();
+        let registers = Registers { rsp: slot as u64 * 8, ..Registers::default() };
+        let return_address = |start: &[u8]| {
+            let bytecode = [start, &noise, &[gimli::DW_OP_breg7.0, 0]].concat();
+            let rule = returning_below(Place::Expression(bytecode.into()));
+            rule.apply(&(&registers).into(), &memory).map(|caller| caller.get(RETURN_ADDRESS))
+        };
+        _ = return_address(&[]);
+        let skip = [gimli::DW_OP_skip.0, noise.len() as u8, 0];
+        prop_assert_eq!(return_address(&skip), Ok(Some(words[slot - 1])));
     }
 }
 
