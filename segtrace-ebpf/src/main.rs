@@ -10,7 +10,7 @@
 //!   once per turn. Nesting them does the work of `bpf_loop`. Such a function must return a number,
 //!   and must check a pointer argument for null.
 
-#![cfg_attr(target_arch = "bpf", no_std, no_main)]
+#![cfg_attr(target_arch = "bpf", no_std, no_main, feature(asm_experimental_arch))]
 
 #[cfg(target_arch = "bpf")]
 #[macro_use]

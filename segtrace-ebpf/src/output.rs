@@ -101,8 +101,9 @@ pub fn try_emit<T: 'static>(priority: Priority, fill: impl FnOnce(&mut T) -> boo
 #[inline(always)]
 pub fn count_loss(loss: Loss) {
     if let Some(count) = LOSSES.get_ptr_mut(loss as u32) {
-        // SAFETY: the counter belongs to this CPU.
-        unsafe { *count += 1 };
+        // One instruction, because a timer or another thread can take the CPU between two.
+        // SAFETY: the pointer is to a whole counter.
+        unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) count, in(reg) 1_u64) };
     }
 }
 

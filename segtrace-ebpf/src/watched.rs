@@ -57,7 +57,7 @@ pub struct PythonPlace {
     pub file: FileKey,
     /// 0 if it has none.
     pub evaluator: u64,
-    /// Tells that capture from all others.
+    /// Tells the capture of its death from all others.
     pub capture: u64,
 }
 

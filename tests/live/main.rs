@@ -12,6 +12,7 @@ mod format;
 mod handlers;
 mod harm;
 mod harness;
+mod host_safety;
 mod hosts;
 mod html;
 mod kernels;

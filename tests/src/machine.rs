@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::{Lab, Program, fixture, tools};
 
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests";
 const START: &str = "#!/bin/busybox sh
 /bin/busybox --install -s /bin
 mkdir -p /proc /sys /dev /tmp /results
@@ -21,15 +23,21 @@ reboot -f";
 pub struct Machine<'a> {
     lab: &'a Lab,
     root: PathBuf,
+    kernel_arguments: String,
 }
 
 impl<'a> Machine<'a> {
     pub fn new(lab: &'a Lab) -> Self {
-        let machine = Self { lab, root: lab.path("machine") };
+        let machine =
+            Self { lab, root: lab.path("machine"), kernel_arguments: KERNEL_ARGUMENTS.into() };
         let busybox = lab.run(Program::shell("command -v busybox")).success();
         machine.add_program_as(Path::new(busybox.trim()), Path::new("/bin/busybox"));
         machine.add_program_as(&tools::segtrace(), Path::new("/bin/segtrace"));
         machine
+    }
+
+    pub fn add_kernel_argument(&mut self, argument: &str) {
+        self.kernel_arguments.extend([" ", argument]);
     }
 
     /// Adds a program or library, and the libraries that it needs.
@@ -45,7 +53,11 @@ print(*(getattr(module, '__file__', '') for module in sys.modules.values()), sep
         let python = Program::new(tools::python()).args(["-S", "-c", list]).arg(fixture(script));
         let modules = self.lab.run(python).success();
         for module in modules.lines().map(Path::new).filter(|module| module.is_file()) {
-            self.copy(module, module);
+            if module.extension().is_some_and(|extension| extension == "so") {
+                self.add_program(module);
+            } else {
+                self.copy(module, module);
+            }
         }
         self.copy(&fixture(script), &fixture(script));
         self.add_program(&tools::python());
@@ -83,7 +95,7 @@ print(*(getattr(module, '__file__', '') for module in sys.modules.values()), sep
                 "-serial",
                 "file:results.tar",
             ])
-            .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"])
+            .args(["-append", &self.kernel_arguments])
             .args(["-initrd", "initramfs", "-kernel"])
             .arg(kernel);
         self.lab.start(qemu).wait_long().success();

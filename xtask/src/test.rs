@@ -26,7 +26,7 @@ const PROGRAMS: &[(&str, &str)] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Add the heavy tests, which download torch, NVIDIA's libraries, each Python and two kernels
+    /// Add the heavy tests, which download torch, NVIDIA's libraries, each Python and three kernels
     #[arg(long)]
     all: bool,
     /// Run only the live tests, those in tests/
@@ -98,7 +98,7 @@ fn tools(sh: &Shell, options: &Options) -> Result<Vec<(&'static str, PathBuf)>> 
         tools.extend(browser::variables(sh)?);
         tools.push(("SEGTRACE_TEST_TORCH_PYTHON", python::torch(sh)?.join("python")));
         tools.push(("SEGTRACE_TEST_PYTHONS", env::join_paths(interpreters::all(sh)?)?.into()));
-        tools.push((kernels::VARIABLE, kernels::images(sh)?.into()));
+        tools.extend(kernels::variables(sh)?);
     }
     if options.tests_packages() {
         tools.extend(dist::testing::tools(sh)?);

@@ -22,7 +22,7 @@ use crate::kernel::x86_64::user_registers;
 use crate::kernel::{now, opaque, read_into};
 use crate::memory::copy_memory;
 use crate::output::{Priority, count_loss, emit};
-use crate::python::capture::{copy_python_thread, describe_interpreter};
+use crate::python::capture::{copy_python_thread, describe_interpreter, index_python_threads};
 use crate::watched::{Process, with_kind};
 
 const LONGEST_INSTRUCTION: u64 = 15;
@@ -32,21 +32,24 @@ pub fn begin(trigger: Trigger) {
     begin_capture(trigger as u32);
 }
 
-/// Sends the thread that caused the capture with a system call.
+/// A whole capture of the current thread alone. Its process lives on, and may begin others meanwhile.
 #[inline(always)]
-pub fn current_thread() {
-    faulting_thread(0, now());
+pub fn living_thread(trigger: Trigger) {
+    begin(trigger);
+    copy_python_thread(1, 0, 1);
+    capture_thread(0, now());
 }
 
+/// `info` is 0 where a system call ends the process.
 #[inline(always)]
 pub fn faulting_thread(info: u64, delivered_at: u64) {
-    copy_python_thread(1, 0);
+    copy_python_thread(1, 0, 0);
     capture_thread(info, delivered_at);
 }
 
 #[inline(always)]
 pub fn killed_thread() {
-    copy_python_thread(handled::may_be_in_handler().into(), 0);
+    copy_python_thread(handled::may_be_in_handler().into(), 0, 0);
     capture_thread(KILLED, now());
 }
 
@@ -70,6 +73,9 @@ pub extern "C" fn begin_capture(trigger: u32) -> i32 {
     });
     regions::copy_all(&header);
     describe_interpreter(&header);
+    if trigger != Trigger::GpuCall as u32 && trigger != Trigger::FailedReservation as u32 {
+        index_python_threads(&header);
+    }
     0
 }
 

@@ -1,11 +1,12 @@
 //! The entries to probed library functions, and their returns. User space pairs them.
 //!
-//! These programs can be preempted, so nothing here is kept per CPU.
+//! This program can be preempted by another run of itself, so nothing that it reaches may use
+//! memory that belongs to a CPU.
 
 use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::helpers::generated::bpf_get_attach_cookie;
 use aya_ebpf::macros::{map, uprobe};
-use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::maps::{LruHashMap, ProgramArray};
 use aya_ebpf::programs::ProbeContext;
 use bytemuck::{Zeroable, cast};
 use segtrace_common::{CallCookie, CallRecord, Header, Kind, Trigger, limits};
@@ -30,6 +31,10 @@ static UNFINISHED_CALLS: LruHashMap<[u64; 2], Unfinished> = LruHashMap::with_max
 #[map]
 static CALL_RATES: LruHashMap<[u64; 2], Rate> = LruHashMap::with_max_entries(4096, 0);
 
+/// Stays empty, so a tail call through it does nothing.
+#[map]
+static NO_PROGRAMS: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Unfinished {
@@ -51,8 +56,11 @@ pub fn call(context: ProbeContext) -> u32 {
     let at_return = cast::<_, CallCookie>(cookie).has(CallCookie::AT_RETURN);
     let with_stack = if at_return { on_call_return(cookie) } else { on_call_entry(cookie) };
     if with_stack != 0 {
-        capture::begin(Trigger::GpuCall);
-        capture::current_thread();
+        capture::living_thread(Trigger::GpuCall);
+        // From Linux 6.13 larger frames lie on a stack of the CPU's, where two runs overwrite each
+        // other's pointers. A program with a tail call keeps to the thread's own stack.
+        // SAFETY: there is no program to jump to.
+        unsafe { NO_PROGRAMS.tail_call(&context, 0) };
     }
     0
 }

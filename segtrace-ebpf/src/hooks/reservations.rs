@@ -49,8 +49,7 @@ fn record(process: &mut Process, file: File, segment_key: u32, bytes: u64, errno
     announce_reservation(file.0, segment_key, bytes, errno, with_stack.into());
     if with_stack {
         process.reservation_failed_at = now();
-        capture::begin(Trigger::FailedReservation);
-        capture::current_thread();
+        capture::living_thread(Trigger::FailedReservation);
     }
 }
 

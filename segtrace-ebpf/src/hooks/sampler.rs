@@ -41,7 +41,7 @@ pub fn sample(_: PerfEventContext) -> u32 {
         iterate::<BATCH>(0, |address| search_mapping_batch(address));
     }
     let time = begin_sample();
-    copy_python_thread(0, time);
+    copy_python_thread(0, time, 1);
     finish_sample(time);
     0
 }

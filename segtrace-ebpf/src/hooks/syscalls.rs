@@ -8,9 +8,9 @@ use segtrace_common::{Registers, Trigger};
 use super::sockets::{ECONNRESET, EPIPE};
 use super::{lifecycle, mappings, reservations, sockets};
 use crate::capture::{self, handled};
-use crate::kernel::opaque;
 use crate::kernel::x86_64::syscall::*;
 use crate::kernel::x86_64::{is_native, syscall_arguments};
+use crate::kernel::{now, opaque};
 use crate::watched::Process;
 
 const MOST_ERRNO: i64 = 4095;
@@ -33,7 +33,7 @@ pub fn sys_enter(context: BtfTracePointContext) -> i32 {
             if process.dying == 0 && handled::may_be_in_handler() {
                 process.dying = 1;
                 capture::begin(Trigger::ExitAfterFault);
-                capture::current_thread();
+                capture::faulting_thread(0, now());
             }
         }
         _ => mappings::before_unmapping(process, first, (number == MUNMAP).then_some(second)),

@@ -54,10 +54,10 @@ pub fn note_mapping(vma: Vma, file: &FileKey, landmarks: &PythonLandmarks) {
 pub extern "C" fn describe_interpreter(header: *const Header) -> i32 {
     let header = argument!(header);
     let Some(process) = Process::current() else { return 0 };
-    let Some(python) = interpreter_at(&process.python) else { return 0 };
+    if interpreter_at(&process.python).is_none() {
+        return 0;
+    }
     describe_runtime(header);
-    process.python.capture = header.time ^ (u64::from(header.tid) << 42);
-    index::note_threads(python, process.python.capture);
     emit(Priority::Capture, |sent: &mut WithTail<WorkingFolderRecord, { path::LONG }>| {
         let task = Task::current();
         sent.record.header = with_kind(header, Kind::WorkingFolder);
@@ -65,6 +65,23 @@ pub extern "C" fn describe_interpreter(header: *const Header) -> i32 {
         Place::working_folder_of(task).write(root, &mut sent.record.path, &mut sent.tail);
     });
     0
+}
+
+/// Lets the threads of a death share what they find and send.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn index_python_threads(header: *const Header) -> i32 {
+    let header = argument!(header);
+    let Some(process) = Process::current() else { return 0 };
+    let Some(python) = interpreter_at(&process.python) else { return 0 };
+    process.python.capture = capture_id(header);
+    index::note_threads(python, process.python.capture);
+    0
+}
+
+#[inline(always)]
+fn capture_id(header: &Header) -> u64 {
+    header.time ^ (u64::from(header.tid) << 42)
 }
 
 #[unsafe(no_mangle)]
@@ -85,11 +102,12 @@ pub extern "C" fn describe_runtime(header: *const Header) -> i32 {
 }
 
 /// Sends the current thread's state and frames: for a capture, or for the sample of `sampled_at`.
+/// A thread that is taken `alone` cannot count on the code objects that others have sent.
 ///
 /// Call it straight from a hook: with what it calls, it needs most of the 512 bytes of BPF stack.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64) -> i32 {
+pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64, alone: u32) -> i32 {
     let Some(process) = Process::current() else { return 0 };
     let mut header = process.header(Kind::Memory, Task::current());
     let Some(python) = interpreter_at(&process.python) else { return 0 };
@@ -97,7 +115,7 @@ pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64) -> i32 {
         true => limits::FAILING_PYTHON_FRAMES,
         false => limits::BYSTANDER_PYTHON_FRAMES,
     };
-    let mut capture = process.python.capture;
+    let mut capture = if alone != 0 { capture_id(&header) } else { process.python.capture };
     if sampled_at != 0 {
         (header.job, header.time) = (Header::SAMPLE, sampled_at);
         most_frames = limits::SAMPLED_PYTHON_FRAMES;

@@ -29,6 +29,7 @@ impl Maps {
             | Map::LruHashMap(data)
             | Map::PerCpuArray(data)
             | Map::PerCpuHashMap(data)
+            | Map::ProgramArray(data)
             | Map::RingBuf(data)
             | Map::Unsupported(data) => Some((name, data.fd().as_fd())),
             _ => None,
@@ -95,4 +96,32 @@ fn has_multi_links() -> bool {
     sys::load_program(&instructions, None, true)
         .and_then(|program| sys::link_all(program.as_fd(), &probes))
         .is_err_and(|error| error.raw_os_error() == Some(libc::EBADF))
+}
+
+#[cfg(test)]
+mod tests {
+    use aya_obj::generated::bpf_func_id::BPF_FUNC_tail_call;
+    use aya_obj::generated::{BPF_CALL, BPF_JMP};
+
+    use super::*;
+
+    /// Each program that runs at a uprobe has a tail call, which keeps it off the CPU's private stack.
+    #[test]
+    fn programs_that_can_be_preempted_have_a_tail_call() {
+        let object =
+            Object::parse(bytemuck::cast_slice(&kernel::Object::default().words())).unwrap();
+        let is_tail_call = |it: &bpf_insn| {
+            (u32::from(it.code), it.src_reg(), it.imm)
+                == (BPF_JMP | BPF_CALL, 0, BPF_FUNC_tail_call as i32)
+        };
+        let mut found = Vec::new();
+        for (name, program) in &object.programs {
+            use aya_obj::ProgramSection::{UProbe, URetProbe};
+            if matches!(program.section, UProbe { .. } | URetProbe { .. }) {
+                let instructions = &object.functions[&program.function_key()].instructions;
+                found.push((name.as_str(), instructions.iter().any(is_tail_call)));
+            }
+        }
+        assert_eq!(found, [(NAME, true)]);
+    }
 }
