@@ -2,11 +2,13 @@
 
 use segtrace_common::{Header, Kind, MemoryRecord, PAGE_SIZE};
 
-use crate::kernel::{iterate, opaque, read_user, read_user_into};
+use crate::kernel::{copies_lock, iterate, opaque, read_user, read_user_into};
 use crate::output::{Priority, WithTail, try_emit};
 
 /// Two nested loops of this many pages copy up to 16 MiB.
 const BATCH: u32 = 64;
+/// What goes through the stack at once: all that a frame at the end of a long call chain can hold.
+const PIECE: usize = 32;
 
 /// Sends `length` bytes as records of the header's kind, [`Kind::Memory`] or [`Kind::ExecMemory`].
 /// Pages that cannot be read are left out.
@@ -50,7 +52,37 @@ fn send<const N: usize>(header: &Header, address: u64, length: u64) {
     };
     try_emit(priority, |WithTail { record, tail }: &mut WithTail<MemoryRecord, N>| {
         *record = MemoryRecord { header: *header, address, length };
+        if copies_lock() {
+            return copy_through_stack(tail, address, length);
+        }
         tail.get_mut(..opaque(&record.length) as usize)
             .is_some_and(|bytes| read_user_into(bytes, address))
     });
+}
+
+#[inline(always)]
+fn copy_through_stack(to: &mut [u8], mut address: u64, length: u64) -> bool {
+    let end = address + length;
+    for piece in to.as_chunks_mut::<PIECE>().0 {
+        address = copy_piece(piece.as_mut_ptr().cast(), address, end);
+        if address == 0 || address == end {
+            break;
+        }
+    }
+    address == end
+}
+
+/// Gives the address to go on from, or 0 if it cannot be read.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn copy_piece(to: *mut [u64; PIECE / 8], address: u64, end: u64) -> u64 {
+    let to = argument!(mut to);
+    // Not zeros: they would be written by `memset`, for whose frame the call chain has no room.
+    let mut piece = [address; PIECE / 8];
+    let length = end.wrapping_sub(address).min(PIECE as u64);
+    if !read_user_into(&mut bytemuck::bytes_of_mut(&mut piece)[..length as usize], address) {
+        return 0;
+    }
+    *to = piece;
+    address + length
 }

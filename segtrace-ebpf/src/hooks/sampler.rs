@@ -13,8 +13,8 @@ use crate::capture::stop::describe_stop;
 use crate::kernel::file::File;
 use crate::kernel::task::Task;
 use crate::kernel::vma::{BATCH, Vma};
-use crate::kernel::x86_64::user_registers;
-use crate::kernel::{iterate, opaque, read_into};
+use crate::kernel::x86_64::{has_interrupted_user_code, user_registers};
+use crate::kernel::{copies_lock, iterate, opaque, read_into};
 use crate::landmarks::landmarks_of;
 use crate::output::{Priority, count_loss, emit};
 use crate::python::capture::{copy_python_thread, describe_runtime, note_mapping};
@@ -25,7 +25,11 @@ use crate::watched::{Process, with_kind};
 static INTERPRETERS_FOUND: Array<u64> = Array::with_max_entries(1, 0);
 
 #[perf_event]
-pub fn sample(_: PerfEventContext) -> u32 {
+pub fn sample(context: PerfEventContext) -> u32 {
+    // The interrupted kernel code may hold that lock, and its interrupts have a stack of their own.
+    if copies_lock() && !has_interrupted_user_code(&context) {
+        return 0;
+    }
     let Some(process) = Process::followed() else { return 0 };
     let task = Task::current();
     if process.dying != 0 || task.is_exiting() || task.memory() == 0 {

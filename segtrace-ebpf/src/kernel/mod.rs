@@ -13,6 +13,10 @@ pub static OFFSETS: KernelOffsets = bytemuck::zeroed();
 #[unsafe(no_mangle)]
 static DIRECT_READS: u32 = 0;
 
+/// Whether this kernel takes a lock to copy the job's memory to anywhere but the thread's own stack.
+#[unsafe(no_mangle)]
+static COPIES_LOCK: u32 = 0;
+
 /// A value of [`KernelOffsets`]. The verifier knows it, and drops the branches for other kernels.
 macro_rules! offset {
     ($name:ident) => {
@@ -74,6 +78,11 @@ pub fn has_direct_reads() -> bool {
     setting(&DIRECT_READS) != 0
 }
 
+#[inline(always)]
+pub fn copies_lock() -> bool {
+    setting(&COPIES_LOCK) != 0
+}
+
 /// Gives zeros for an address that cannot be read, so a chain through a null pointer ends in 0.
 #[inline(always)]
 pub fn read<T: Pod>(address: u64) -> T {
@@ -113,6 +122,7 @@ pub fn read_user<T: Pod>(address: u64) -> Option<T> {
     read_user_into(bytemuck::bytes_of_mut(&mut value), address).then_some(value)
 }
 
+/// Where [`copies_lock`], a hook that runs with interrupts off must pass `bytes` on its stack.
 #[inline(always)]
 pub fn read_user_into(bytes: &mut [u8], address: u64) -> bool {
     // SAFETY: the helper writes only within the slice.

@@ -1,6 +1,7 @@
 //! What is specific to x86-64: registers and system calls.
 
 use aya_ebpf::helpers::generated::{bpf_get_current_task_btf, bpf_task_pt_regs};
+use aya_ebpf::programs::PerfEventContext;
 use segtrace_common::Registers;
 
 use super::{opaque, read, read_user};
@@ -39,6 +40,13 @@ pub fn user_registers() -> &'static Registers {
 #[inline(always)]
 pub fn is_native(registers: &Registers) -> bool {
     opaque(&registers.cs) as u16 == CODE_SEGMENT_64
+}
+
+#[inline(always)]
+pub fn has_interrupted_user_code(context: &PerfEventContext) -> bool {
+    const PRIVILEGE_LEVEL: u64 = 3;
+    // SAFETY: the context starts with the registers of the interrupted code.
+    opaque(unsafe { &(*context.ctx).regs.cs }) & PRIVILEGE_LEVEL != 0
 }
 
 /// They keep their registers until the call has returned.

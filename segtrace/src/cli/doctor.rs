@@ -101,6 +101,7 @@ fn loading_checks(privileged: bool) -> Vec<Check> {
         return vec![
             check("privilege", Status::Warning, advice),
             skipped("hooks"),
+            skipped("copies"),
             skipped("return probes"),
         ];
     }
@@ -118,6 +119,7 @@ fn loading_checks(privileged: bool) -> Vec<Check> {
                     format!("all {} attach, and read the kernel's memory {reads}", HOOKS.len());
                 checks.push(check("hooks", Status::Ok, detail));
             }
+            checks.push(copies_check(kernel.copies_lock.as_deref()));
             let program = Maps::of(&kernel).and_then(|maps| Program::load(&maps));
             checks.push(match program.and_then(|program| return_check::check(&program)) {
                 Ok(()) => check(
@@ -135,6 +137,16 @@ fn loading_checks(privileged: bool) -> Vec<Check> {
         }
     }
     checks
+}
+
+fn copies_check(lock: Option<&str>) -> Check {
+    let Some(why) = lock else {
+        return check("copies", Status::Ok, "take no lock, so time in the kernel is sampled too");
+    };
+    let detail = format!(
+        "{why}: they go a slower way that is safe, and time in the kernel is not sampled; update the kernel"
+    );
+    check("copies", Status::Warning, detail)
 }
 
 /// Makes nothing: a folder that is missing is judged by the nearest one above it.

@@ -46,6 +46,9 @@ impl Probes {
         let inspector = Inspector::start();
         let inventory = Inventory::start()?;
         let mut kernel = kernel::load(reach)?;
+        if let Some(why) = kernel.copies_lock.clone().filter(|_| reach.frequency != 0) {
+            kernel.warn(format!("{why}: time in the kernel is not sampled"));
+        }
         let libraries = Libraries::new(inspector, &kernel)?;
         let kernel_log = KernelLog::follow().inspect_err(|error| {
             if kernel_log::has_driver() {

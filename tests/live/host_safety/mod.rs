@@ -1,5 +1,6 @@
 //! The host is never harmed. Whatever could crash or stop a kernel runs in a virtual machine.
 
+mod copies;
 mod preemption;
 
 /// A machine's script: watches the job `$JOB` from its pause at `loaded` to its end.

@@ -16,6 +16,8 @@ const SERIES: [(&str, &str); 2] =
 
 /// A kernel that gives programs a stack for each CPU, and that can preempt them.
 const NEW_VARIABLE: &str = "SEGTRACE_TEST_NEW_KERNEL";
+/// One from before 6.5 that has the fix of `copy_from_user_nofault`.
+const OLD_VARIABLE: &str = "SEGTRACE_TEST_OLD_KERNEL";
 const BACKPORTS: &str = "trixie-backports";
 
 /// The images that the tests boot, by the variable in which they look for them.
@@ -28,7 +30,11 @@ pub fn variables(sh: &Shell) -> Result<Vec<(&'static str, PathBuf)>> {
         let images = SERIES.iter().map(|&(series, package)| image(sh, series, package));
         Ok(env::join_paths(images.collect::<Result<Vec<_>>>()?)?.into())
     };
-    Ok(vec![chosen_or(VARIABLE, all)?, chosen_or(NEW_VARIABLE, || backported_image(sh))?])
+    Ok(vec![
+        chosen_or(VARIABLE, all)?,
+        chosen_or(OLD_VARIABLE, || image(sh, SERIES[0].0, SERIES[0].1))?,
+        chosen_or(NEW_VARIABLE, || backported_image(sh))?,
+    ])
 }
 
 fn chosen_or(

@@ -11,7 +11,7 @@ use aya::{Btf, BtfError, Ebpf, EbpfError, EbpfLoader, Endianness};
 use segtrace_common::KernelOffsets;
 
 use super::requirements::{self, Unmet};
-use super::{Kernel, Object, Plain, timers};
+use super::{Kernel, Object, Plain, copies, timers};
 
 /// The least has room for three overflowed stacks at once. Samples may take a quarter.
 const DEATHS_BYTES: std::ops::RangeInclusive<u32> = 32 << 20..=128 << 20;
@@ -65,23 +65,37 @@ pub fn load(reach: Reach) -> Result<Kernel> {
     requirements::check_privilege()?;
     requirements::check_proc()?;
     let btf = requirements::read_btf()?;
-    let (offsets, object) = {
+    let (offsets, object, copies_lock) = {
         let btf = requirements::parse_btf(&btf)?;
-        (requirements::kernel_offsets(&btf)?, Object::for_kernel(&btf))
+        (requirements::kernel_offsets(&btf)?, Object::for_kernel(&btf), why_copies_lock(&btf))
     };
     let btf =
         Btf::parse(&btf, Endianness::Little).map_err(|error| Unmet::BadBtf(error.to_string()))?;
+    let load = |object| load_object(object, reach, offsets, copies_lock.clone(), &btf);
     if object.has_direct_reads() && !is_left_out("direct_reads") {
-        match load_object(object, reach, offsets, &btf) {
+        match load(object) {
             Ok(kernel) if kernel.warnings.is_empty() => return Ok(kernel),
             Ok(kernel) => log::debug!("with direct reads: {}", kernel.warnings.join("; ")),
             Err(error) => log::debug!("with direct reads: {error:#}"),
         }
     }
-    load_object(Object::default(), reach, offsets, &btf)
+    load(Object::default())
 }
 
-fn load_object(object: Object, reach: Reach, offsets: KernelOffsets, btf: &Btf) -> Result<Kernel> {
+fn why_copies_lock(btf: &super::btf::Btf) -> Option<String> {
+    if is_left_out("direct_copies") {
+        return Some(format!("{WITHOUT_HOOKS} names direct_copies"));
+    }
+    copies::check(btf).err().map(|error| format!("{error:#}"))
+}
+
+fn load_object(
+    object: Object,
+    reach: Reach,
+    offsets: KernelOffsets,
+    copies_lock: Option<String>,
+    btf: &Btf,
+) -> Result<Kernel> {
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len().min(1024) as u32);
     let ring_bytes = |range: std::ops::RangeInclusive<u32>| {
         (cpus * RING_BYTES_PER_CPU).next_power_of_two().clamp(*range.start(), *range.end())
@@ -91,6 +105,7 @@ fn load_object(object: Object, reach: Reach, offsets: KernelOffsets, btf: &Btf) 
         .btf(None)
         .override_global("OFFSETS", &Plain(offsets), true)
         .override_global("DIRECT_READS", &u32::from(object.has_direct_reads()), true)
+        .override_global("COPIES_LOCK", &u32::from(copies_lock.is_some()), true)
         .override_global("WHOLE_HOST", &u32::from(reach.whole_host), true)
         .override_global("FOLLOW_ALL", &u32::from(reach.follow_all), true)
         .override_global("AYA_LOG_LEVEL", &log_level, true)
@@ -103,7 +118,7 @@ fn load_object(object: Object, reach: Reach, offsets: KernelOffsets, btf: &Btf) 
     let mut verdicts = verify(&mut ebpf, reach, btf);
     let mut verified =
         |name| verdicts.remove(name).unwrap_or_else(|| Err(anyhow!("no such program")));
-    let mut kernel = Kernel { ebpf, object, warnings: Vec::new() };
+    let mut kernel = Kernel { ebpf, object, copies_lock, warnings: Vec::new() };
     verified(ITERATOR).map_err(explain).context("cannot load the task iterator")?;
     for hook in HOOKS {
         let attached = verified(hook.name).and_then(|()| attach(&mut kernel, hook.name));

@@ -1,9 +1,11 @@
 //! The eBPF programs and maps, loaded into the running kernel. Dropping it removes them all.
 
 pub mod btf;
+mod copies;
 mod load;
 mod object;
 pub mod requirements;
+pub(crate) mod sys;
 mod timers;
 
 use std::collections::BTreeMap;
@@ -29,6 +31,8 @@ unsafe impl<T: bytemuck::Pod> Pod for Plain<T> {}
 pub struct Kernel {
     pub(super) ebpf: Ebpf,
     pub object: Object,
+    /// Why user memory is copied through the stack, and only user code is sampled.
+    pub copies_lock: Option<String>,
     /// About optional hooks and probes that would not attach.
     pub warnings: Vec<String>,
 }

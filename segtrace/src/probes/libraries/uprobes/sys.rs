@@ -5,16 +5,15 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use aya_obj::generated::bpf_attach_type::{BPF_PERF_EVENT, BPF_TRACE_UPROBE_MULTI};
-use aya_obj::generated::bpf_cmd::{self, BPF_BTF_LOAD, BPF_LINK_CREATE, BPF_PROG_LOAD};
+use aya_obj::generated::bpf_cmd::{BPF_BTF_LOAD, BPF_LINK_CREATE, BPF_PROG_LOAD};
 use aya_obj::generated::bpf_prog_type::BPF_PROG_TYPE_KPROBE;
-use aya_obj::generated::{
-    BPF_F_UPROBE_MULTI_RETURN, PERF_FLAG_FD_CLOEXEC, bpf_attr, bpf_insn, perf_event_attr,
-};
+use aya_obj::generated::{BPF_F_UPROBE_MULTI_RETURN, bpf_insn};
 
-const PERF_SOURCE: &str = "/sys/bus/event_source/devices/uprobe/type";
+use crate::probes::kernel::sys::{blank, bpf, event_source, open_probe};
+
 /// The bit of a perf event's `config` that makes it a return probe.
 const PERF_RETURN: u64 = 1;
 
@@ -93,22 +92,10 @@ pub fn link_each(
     probes: &Probes<'_>,
     links: &mut Vec<OwnedFd>,
 ) -> io::Result<()> {
-    let source = std::fs::read_to_string(PERF_SOURCE)
-        .map_err(|error| io::Error::other(format!("{PERF_SOURCE}: {error}")))?;
-    let source = source.trim().parse().map_err(io::Error::other)?;
+    let source = event_source("uprobe")?;
     for (&offset, &cookie) in probes.offsets.iter().zip(probes.cookies) {
-        // SAFETY: the struct is plain numbers.
-        let mut event: perf_event_attr = unsafe { std::mem::zeroed() };
-        (event.type_, event.size) = (source, size_of::<perf_event_attr>() as u32);
-        event.config = if probes.at_return { PERF_RETURN } else { 0 };
-        event.__bindgen_anon_3.config1 = probes.path.as_ptr() as u64;
-        event.__bindgen_anon_4.config2 = offset;
-        let (pid, cpu) = probes.pid.map_or((-1, 0), |pid| (pid.cast_signed(), -1));
-        // SAFETY: the event points only at the path, and the call gives a new descriptor.
-        let event = unsafe {
-            let flags = libc::c_ulong::from(PERF_FLAG_FD_CLOEXEC);
-            owned(libc::syscall(libc::SYS_perf_event_open, &raw const event, pid, cpu, -1, flags))
-        }?;
+        let config = if probes.at_return { PERF_RETURN } else { 0 };
+        let event = open_probe(source, config, probes.path, offset, probes.pid)?;
         let mut attributes = blank();
         attributes.link_create.__bindgen_anon_1.prog_fd = program.as_raw_fd() as u32;
         attributes.link_create.__bindgen_anon_2.target_fd = event.as_raw_fd() as u32;
@@ -118,28 +105,4 @@ pub fn link_each(
         links.push(unsafe { bpf(BPF_LINK_CREATE, &attributes) }?);
     }
     Ok(())
-}
-
-fn blank() -> bpf_attr {
-    // SAFETY: the union is plain numbers, and the kernel wants the unused ones to be zero.
-    unsafe { std::mem::zeroed() }
-}
-
-/// # Safety
-/// What `attributes` points at must be readable, and the command must give a descriptor.
-unsafe fn bpf(command: bpf_cmd, attributes: &bpf_attr) -> io::Result<OwnedFd> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        owned(libc::syscall(libc::SYS_bpf, command as u32, attributes, size_of::<bpf_attr>()))
-    }
-}
-
-/// # Safety
-/// `result` must be negative, or a descriptor that nothing else owns.
-unsafe fn owned(result: libc::c_long) -> io::Result<OwnedFd> {
-    if result < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the caller's promise.
-    Ok(unsafe { OwnedFd::from_raw_fd(result as i32) })
 }
