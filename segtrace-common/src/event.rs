@@ -107,6 +107,8 @@ plain! {
         /// Non-zero on tmpfs and hugetlbfs, which also back memfds and System V segments.
         pub in_memory: u32,
         pub file_system: PageUsage,
+        /// Such as `ext4`, up to a NUL. For a file of an overlay, that of the layer that holds it.
+        pub file_system_type: [u8; 16],
     }
 
     /// The file's path follows. An anonymous mapping has a `file` of zeros and no path, as has the

@@ -117,6 +117,8 @@ kernel_offsets! {
         "inode.i_mtime_nsec" | "inode.__i_mtime.tv_nsec" | "inode.i_mtime.tv_nsec",
     super_device: Required "super_block.s_dev",
     super_magic: Required "super_block.s_magic",
+    super_type: Required "super_block.s_type",
+    file_system_name: Required "file_system_type.name",
     super_private: Required "super_block.s_fs_info",
     tmpfs_limit: Optional "shmem_sb_info.max_blocks",
     tmpfs_used: Optional "shmem_sb_info.used_blocks.count",

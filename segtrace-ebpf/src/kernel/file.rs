@@ -4,7 +4,7 @@ use segtrace_common::{FileInfo, FileKey, PageUsage};
 
 use super::path::Place;
 use super::task::Task;
-use super::{read, word};
+use super::{read, read_into, word};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
@@ -63,6 +63,8 @@ impl File {
         info.links = read(inode + offset!(inode_links));
         info.in_memory = self.is_in_memory().into();
         info.file_system = tmpfs_usage(self.super_block());
+        let name = member!(self.super_block(), super_type, file_system_name);
+        read_into(&mut info.file_system_type, name);
     }
 }
 

@@ -1,5 +1,6 @@
 //! `segtrace doctor`: says what works on this host, and how to mend what does not.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
 use std::path::Path;
@@ -13,7 +14,7 @@ use serde::Serialize;
 use crate::host::{gpus, kernel_log};
 use crate::probes::kernel::{self, HOOKS, requirements};
 use crate::probes::libraries::return_check;
-use crate::probes::libraries::uprobes::{Maps, Program};
+use crate::probes::libraries::uprobes::{Maps, Program, file_systems};
 use crate::views::{inert, units};
 
 #[derive(Debug, clap::Args)]
@@ -50,7 +51,12 @@ pub fn run(args: &Args, output: &Path) -> Result<ExitCode> {
     let privileged = requirements::check_privilege().is_ok();
     let mut checks = vec![kernel_check()];
     checks.extend(loading_checks(privileged));
-    checks.extend([output_check(output, privileged), swap_check(), numa_check()]);
+    checks.extend([
+        file_systems_check(),
+        output_check(output, privileged),
+        swap_check(),
+        numa_check(),
+    ]);
     checks.extend(gpu_checks(privileged));
     let findings =
         Findings { ok: checks.iter().all(|check| check.status != Status::Failed), checks };
@@ -147,6 +153,43 @@ fn copies_check(lock: Option<&str>) -> Check {
         "{why}: they go a slower way that is safe, and time in the kernel is not sampled; update the kernel"
     );
     check("copies", Status::Warning, detail)
+}
+
+/// Names one mount of each kind, and asks none of them: any may hang.
+fn file_systems_check() -> Check {
+    /// An overlay's files count by their layers, and the rest hold no libraries.
+    const LEFT_OUT: [&str; 6] = ["overlay", "autofs", "nsfs", "rpc_pipefs", "hugetlbfs", "bpf"];
+    let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+    let (mut on, mut off) = (BTreeMap::new(), BTreeMap::new());
+    for mount in mounts.into_iter().flatten() {
+        // As in `fuse.sshfs`.
+        let kind = mount.fs_type.split('.').next().unwrap_or_default();
+        let is_system =
+            ["/proc", "/sys", "/dev"].iter().any(|it| mount.mount_point.starts_with(it));
+        if is_system || LEFT_OUT.contains(&kind) {
+            continue;
+        }
+        let (list, place) = match file_systems::obstacle(kind, &mount.majmin) {
+            Some(place) => (&mut off, place),
+            None => (&mut on, kind.to_owned()),
+        };
+        let example = || format!("{place} ({})", mount.mount_point.display());
+        list.entry(kind.to_owned()).or_insert_with(example);
+    }
+    let [on, off] = [on, off].map(|list| Vec::from_iter(list.into_values()).join(", "));
+    let on = format!(
+        "on for libraries on local disks and in memory{}{on}",
+        if on.is_empty() { "" } else { ": " }
+    );
+    if off.is_empty() {
+        return check("CUDA probes", Status::Ok, on);
+    }
+    let detail = format!(
+        "{on}; off where a hang would stop every fork: {off}; keep CUDA libraries on a local disk, \
+         or accept that risk with {}",
+        file_systems::VARIABLE
+    );
+    check("CUDA probes", Status::Warning, detail)
 }
 
 /// Makes nothing: a folder that is missing is judged by the nearest one above it.

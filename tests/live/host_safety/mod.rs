@@ -1,6 +1,7 @@
 //! The host is never harmed. Whatever could crash or stop a kernel runs in a virtual machine.
 
 mod copies;
+mod file_systems;
 mod preemption;
 
 /// A machine's script: watches the job `$JOB` from its pause at `loaded` to its end.

@@ -157,7 +157,12 @@ impl Libraries {
             library.number = number;
             self.probed
                 .insert(self.last_number, Probed { path: path.clone(), detached: Vec::new() });
-            let target = Target { path, file: Arc::clone(&library.held), symbols: findings.gpu };
+            let target = Target {
+                path,
+                file: Arc::clone(&library.held),
+                info: *info,
+                symbols: findings.gpu,
+            };
             self.prober.order(Order::Attach(self.last_number, target));
         }
         Ok(())

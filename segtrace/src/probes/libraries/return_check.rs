@@ -4,45 +4,41 @@
 //! refuse, and the probed process dies (CVE-2025-21834). Vendors backport both the flaw and its
 //! fix, so the version says nothing. A throwaway worker tries it under such a filter.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::ffi::CString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use procfs::process::Process;
+use anyhow::{Context, Result, ensure};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use segtrace_common::CallCookie;
 
 use super::uprobes::{Probes, Program};
 use crate::sandbox::{OwnRights, Service, Worker};
 
 const SYS_URETPROBE: u32 = 335;
+/// `mov rax, [rsp]; ret`: a function that gives the address to which it returns.
+const PROBED: [u8; 5] = [0x48, 0x8b, 0x04, 0x24, 0xc3];
 
 pub fn check(program: &Program) -> Result<()> {
+    // Not segtrace's own file: that may lie on a mount that hangs, and so may a worker that maps it.
+    let mut code = File::from(memfd_create("probed", MFdFlags::MFD_CLOEXEC)?);
+    code.write_all(&PROBED)?;
     let mut worker = Worker::<TryReturnProbe>::start(&OwnRights)?;
     let cookie = CallCookie { flags: CallCookie::AT_RETURN, ..CallCookie::default() };
     let probes = Probes {
-        path: c"/proc/self/exe",
-        offsets: &[offset_in_own_file(probed as *const () as u64)?],
+        path: &CString::new(format!("/proc/self/fd/{}", code.as_raw_fd()))?,
+        offsets: &[0],
         cookies: &[bytemuck::cast(cookie)],
         at_return: true,
         pid: Some(worker.pid()),
     };
     let mut links = program.no_links();
     program.attach(&probes, &mut links)?;
-    let answer = worker.call(&20, &[]);
-    anyhow::ensure!(answer.ok() == Some(probed(20)), "they kill a process under a seccomp filter");
+    let has_fired = worker.call(&(), &[code.as_fd()]);
+    ensure!(has_fired.context("they kill a process under a seccomp filter")?, "they do not fire");
     Ok(())
-}
-
-fn offset_in_own_file(address: u64) -> Result<u64> {
-    let maps = Process::myself()?.maps()?;
-    let map = maps.iter().find(|map| (map.address.0..map.address.1).contains(&address));
-    map.map(|map| address - map.address.0 + map.offset).context("segtrace's own code is not mapped")
-}
-
-#[inline(never)]
-extern "C" fn probed(number: u64) -> u64 {
-    std::hint::black_box(number) * 2 + 1
 }
 
 #[derive(Default)]
@@ -53,12 +49,25 @@ impl Service for TryReturnProbe {
     const DEADLINE: Duration = Duration::from_secs(5);
     const LONGEST_ANSWER: u64 = 4096;
     type Rights = OwnRights;
-    type Request = u64;
-    type Answer = u64;
+    type Request = ();
+    /// Whether the probe has replaced the return address.
+    type Answer = bool;
 
-    fn answer(&mut self, number: u64, _: Vec<OwnedFd>) -> io::Result<u64> {
+    fn answer(&mut self, (): (), code: Vec<OwnedFd>) -> io::Result<bool> {
+        let code = code.first().ok_or(io::ErrorKind::InvalidInput)?.as_raw_fd();
+        let (nowhere, protection) = (std::ptr::null_mut(), libc::PROT_READ | libc::PROT_EXEC);
+        // SAFETY: a new mapping changes no other. The kernel probes only private ones.
+        let start =
+            unsafe { libc::mmap(nowhere, PROBED.len(), protection, libc::MAP_PRIVATE, code, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
         refuse_the_probes_call()?;
-        Ok(std::hint::black_box(probed as extern "C" fn(u64) -> u64)(number))
+        // SAFETY: the mapping holds `PROBED`, which is such a function.
+        let probed =
+            unsafe { std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> usize>(start) };
+        // The kernel's trampoline starts a page.
+        Ok(probed().is_multiple_of(segtrace_common::PAGE_SIZE as usize))
     }
 }
 

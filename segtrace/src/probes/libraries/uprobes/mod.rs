@@ -1,6 +1,7 @@
 //! Attaches and detaches the probes on library functions, on a thread of its own: both wait for
 //! the kernel, and the collector must be free for a death.
 
+pub(crate) mod file_systems;
 pub mod links;
 mod program;
 mod sys;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 pub use program::{Maps, Program};
-use segtrace_common::CallCookie;
+use segtrace_common::{CallCookie, FileInfo};
 pub use sys::Probes;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
@@ -29,6 +30,7 @@ const FINISH_WITHIN: Duration = Duration::from_millis(500);
 pub struct Target {
     pub path: String,
     pub file: Arc<OwnedFd>,
+    pub info: FileInfo,
     pub symbols: GpuSymbols,
 }
 
@@ -139,6 +141,7 @@ impl State {
         target: &Target,
         warnings: &mut Vec<String>,
     ) -> Result<Links> {
+        file_systems::check_file(&target.info)?;
         let program = self.program.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let returns_are_safe = *self.returns_are_safe.get_or_insert_with(|| {
             let unsafe_because = return_check::check(program).err();

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aya::maps::Map;
 use aya_obj::Object;
 use aya_obj::generated::bpf_insn;
@@ -47,6 +47,7 @@ pub struct Program {
 
 impl Program {
     pub fn load(maps: &Maps) -> Result<Self> {
+        ensure!(!kernel::is_left_out("uprobes"), "SEGTRACE_WITHOUT_HOOKS names uprobes");
         let mut object = Object::parse(bytemuck::cast_slice(&maps.object.words()))?;
         let features = aya::features();
         let btf =
