@@ -32,6 +32,8 @@ plain! {
         /// The effective ones.
         pub uid: u32,
         pub gid: u32,
+        /// Non-zero if the kernel keeps its memory from its own user.
+        pub not_dumpable: u64,
         pub stack_limit: u64,
         /// An address in the main thread's stack, above its first frame.
         pub stack_start: u64,

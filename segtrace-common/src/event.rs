@@ -25,6 +25,10 @@ plain! {
         /// Bits of the constants below.
         pub flags: u32,
         pub session: u64,
+        /// As the host's PID namespace has it.
+        pub host_pid: u64,
+        /// Tells its pair of mount and PID namespaces from every other of this boot.
+        pub container: u64,
         pub start_time: u64,
         pub arguments: [u64; 2],
         pub environment: [u64; 2],
@@ -155,6 +159,7 @@ plain! {
 impl ProcessRecord {
     pub const FORKED_WITHOUT_EXEC: u32 = 1;
     pub const IN_OTHER_PID_NAMESPACE: u32 = 2;
+    pub const NOT_DUMPABLE: u32 = 4;
 }
 
 impl SignalSentRecord {

@@ -55,6 +55,10 @@ kernel_offsets! {
     task_thread_pointer: Required "task_struct.thread.fsbase",
     task_trap_number: Required "task_struct.thread.trap_nr",
     task_error_code: Required "task_struct.thread.error_code",
+    task_namespaces: Required "task_struct.nsproxy",
+    // Whether it is dumpable is kept here, or before that in the low bits of the memory's flags.
+    task_exec_state: Optional "task_struct.exec_state",
+    dumpable: Required "task_exec_state.dumpable" | "mm_struct.flags",
     task_cgroups: Optional "task_struct.cgroups",
     task_uprobes: Optional "task_struct.utask",
 
@@ -62,6 +66,10 @@ kernel_offsets! {
     pid_numbers: Required "pid.numbers",
     upid_size: Required "sizeof upid",
     upid_namespace: Required "upid.ns",
+    pid_namespace_reaper: Required "pid_namespace.child_reaper",
+    mount_namespace: Required "nsproxy.mnt_ns",
+    // Unlike its inode's number, this is never used again.
+    mount_namespace_id: Required "mnt_namespace.seq" | "mnt_namespace.ns.ns_id",
     // The effective ids: what a set-user-id program held is not for the user who started it.
     cred_uid: Required "cred.euid",
     cred_gid: Required "cred.egid",
@@ -176,4 +184,14 @@ impl Loss {
         Self::Processes,
         Self::Samples,
     ];
+}
+
+plain! {
+    /// What was dropped of one process's records since user space last looked.
+    pub struct LossCounts {
+        /// By [`Loss`].
+        pub counts: [u32; Loss::ALL.len()],
+        /// Of the latest.
+        pub time: u64,
+    }
 }

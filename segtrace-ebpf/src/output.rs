@@ -1,11 +1,14 @@
 //! The two ring buffers, and what gives way when they fill.
 
 use aya_ebpf::bindings::{
-    BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
+    BPF_NOEXIST, BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE,
 };
+use aya_ebpf::helpers::bpf_get_current_pid_tgid;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{PerCpuArray, RingBuf};
-use segtrace_common::Loss;
+use aya_ebpf::maps::{HashMap, PerCpuArray, RingBuf};
+use segtrace_common::{Loss, LossCounts, limits};
+
+use crate::kernel::now;
 
 /// Records that are in no hurry wait until there are this many bytes of them.
 const WAKE_AT_BYTES: u64 = 1 << 20;
@@ -17,6 +20,15 @@ static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 static DEATHS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static LOSSES: PerCpuArray<u64> = PerCpuArray::with_max_entries(Loss::ALL.len() as u32, 0);
+
+/// By the host's pid of the process that was running. User space takes them out.
+#[map]
+static PROCESS_LOSSES: HashMap<u32, LossCounts> =
+    HashMap::with_max_entries(limits::PROCESSES / 2, 0);
+
+/// Not on the stack, where there is no room.
+#[unsafe(no_mangle)]
+static NO_LOSSES: LossCounts = bytemuck::zeroed();
 
 /// Decides a record's ring, when it is dropped, and whether it wakes user space.
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +116,16 @@ pub fn count_loss(loss: Loss) {
         // One instruction, because a timer or another thread can take the CPU between two.
         // SAFETY: the pointer is to a whole counter.
         unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) count, in(reg) 1_u64) };
+    }
+    let process = (bpf_get_current_pid_tgid() >> 32) as u32;
+    if PROCESS_LOSSES.get_ptr(&process).is_none() {
+        _ = PROCESS_LOSSES.insert(&process, &NO_LOSSES, BPF_NOEXIST.into());
+    }
+    if let Some(losses) = PROCESS_LOSSES.get_ptr_mut(&process) {
+        // SAFETY: the map is preallocated. Threads that race here lose a count at worst.
+        let losses = unsafe { &mut *losses };
+        losses.counts[loss as usize] += 1;
+        losses.time = now();
     }
 }
 

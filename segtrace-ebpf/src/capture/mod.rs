@@ -65,6 +65,7 @@ pub extern "C" fn begin_capture(trigger: u32) -> i32 {
         record.threads = task.live_threads();
         record.uid = task.uid();
         record.gid = member!(task.0, task_cred, cred_gid);
+        record.not_dumpable = (!task.is_dumpable()).into();
         record.stack_limit = task.stack_limit();
         record.stack_start = member!(task.memory(), mm_start_stack);
         record.vdso = member!(task.memory(), mm_vdso);

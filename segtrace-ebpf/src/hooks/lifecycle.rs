@@ -94,7 +94,10 @@ pub extern "C" fn announce_process(header: *const Header, task: u64, parent: u64
         record.gid = member!(task.0, task_cred, cred_gid);
         record.flags = u32::from(leader.has_flag(PF_FORKNOEXEC))
             * ProcessRecord::FORKED_WITHOUT_EXEC
-            + u32::from(elsewhere) * ProcessRecord::IN_OTHER_PID_NAMESPACE;
+            + u32::from(elsewhere) * ProcessRecord::IN_OTHER_PID_NAMESPACE
+            + u32::from(!task.is_dumpable()) * ProcessRecord::NOT_DUMPABLE;
+        record.host_pid = task.process_key().into();
+        record.container = task.container();
         record.session = task.session().into();
         record.start_time = member!(leader.0, task_start_time);
         record.arguments = [member!(memory, mm_arg_start), member!(memory, mm_arg_end)];

@@ -82,6 +82,7 @@ pub extern "C" fn begin_sample() -> u64 {
             trigger: Trigger::Sample as u32,
             ..Zeroable::zeroed()
         };
+        record.not_dumpable = (!task.is_dumpable()).into();
         record.vdso = member!(task.memory(), mm_vdso);
         record.resident_pages = task.resident_pages();
     });

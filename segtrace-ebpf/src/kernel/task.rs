@@ -110,6 +110,24 @@ impl Task {
         member!(self.0, task_cred, cred_uid)
     }
 
+    /// Whether its own user may read its memory, in a core file or a debugger.
+    #[inline(always)]
+    pub fn is_dumpable(self) -> bool {
+        const BY_ITS_USER: u8 = 1;
+        let holder: u64 =
+            if has!(task_exec_state) { member!(self.0, task_exec_state) } else { self.memory() };
+        let flags: u8 = member!(holder, dumpable);
+        flags & 3 == BY_ITS_USER
+    }
+
+    /// The same for two processes only if they share their mount and PID namespaces.
+    #[inline(always)]
+    pub fn container(self) -> u64 {
+        let mounts: u64 = member!(self.0, task_namespaces, mount_namespace, mount_namespace_id);
+        let pids: u64 = member!(self.innermost().1.address, pid_namespace_reaper, task_start_time);
+        mounts.wrapping_add(pids)
+    }
+
     /// Its `mm_struct`; 0 for a kernel thread, or late in an exit.
     #[inline(always)]
     pub fn memory(self) -> u64 {

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::stored;
-use crate::stacks::debug_files;
+use crate::diagnosis;
+use crate::stacks::debug_files::DebugFiles;
 use crate::views::{TRACE_FILE, json, text};
 
 #[derive(Debug, clap::Args)]
@@ -28,8 +29,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: &Path) -> Result<()> {
-    let (path, mut report) = stored::load(output, args.incident.as_deref())?;
-    debug_files::name_frames(&mut report, &args.debug_dir)?;
+    let (path, report) = stored::load(output, args.incident.as_deref())?;
+    let mut debug_files = DebugFiles::new(&args.debug_dir)?;
+    let report = diagnosis::with_new_names(report, |process| debug_files.name_frames(process));
     if args.json {
         return stored::print_bytes(|out| json::write(&report, out));
     }

@@ -1,17 +1,14 @@
 //! What keeps an always-on segtrace from filling the disk and the journal.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
-use super::publisher::REMEMBERED;
+use super::repeats::RepeatLimit;
 use crate::host;
-use crate::recorder::{Incident, IncidentId, Stage};
-use crate::report::{Report, units};
 use crate::service::say;
-use crate::store::{Kind, RepeatLimit, Retention, Store, Summary};
+use crate::store::{Opening, Retention};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Limits {
@@ -33,98 +30,16 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn impose(self, store: &mut Store) -> Result<RepeatFilter> {
-        let mut limit = RepeatLimit::new(self.max_repeats as usize, self.repeat_period);
-        limit.recall(store, &host::describe().name, |summary| kind(summary, false));
-        let retention = Retention { max_bytes: self.max_size, max_age: self.max_age };
-        store.keep_within(retention, |message| say(format_args!("warning: {message}")))?;
-        Ok(RepeatFilter { limit, standings: BTreeMap::new() })
+    pub fn on_repeats(self) -> RepeatLimit {
+        RepeatLimit::new(self.max_repeats as usize, self.repeat_period)
     }
-}
 
-/// Lets through the incidents that are within `--max-repeats`.
-pub struct RepeatFilter {
-    limit: RepeatLimit,
-    standings: BTreeMap<IncidentId, Standing>,
-}
-
-#[derive(PartialEq)]
-enum Standing {
-    /// Under this id.
-    Admitted(String),
-    /// It keeps its place and gets its amendments, whatever crash its stacks then show it to be.
-    Stored,
-    /// For now: its stacks, or an earlier failure, may yet make it another crash.
-    Refused,
-    Counted,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Admission {
-    Open,
-    /// It was taken for a repeat at first, so its origin has not been printed.
-    OpenedLate,
-    Closed,
-}
-
-impl RepeatFilter {
-    /// An incident takes its place as soon as it is known, so that a burst is not printed in full.
-    pub fn judge(&mut self, store: &Store, incident: &Incident) -> Admission {
-        let (report, is_settled) = (&incident.report, incident.stage == Stage::Settled);
-        let kind = kind(&report.into(), incident.lacks_stacks);
-        let before = self.standings.get(&incident.id);
-        match before {
-            Some(Standing::Counted) => return Admission::Closed,
-            Some(Standing::Stored) => {
-                self.limit.reclassify(&report.id, kind);
-                return Admission::Open;
-            }
-            Some(Standing::Admitted(id)) if *id != report.id => self.limit.withdraw(id),
-            _ => {}
+    pub fn on_the_store(self) -> Opening {
+        Opening {
+            retention: Retention { max_bytes: self.max_size, max_age: self.max_age },
+            recall: (host::describe().name, self.repeat_period),
+            warn: |message| say(format_args!("warning: {message}")),
         }
-        let is_late = is_settled && before == Some(&Standing::Refused);
-        let (standing, admission) = if self.limit.admit(store, &kind, &report.id, report.time) {
-            let admission = if is_late { Admission::OpenedLate } else { Admission::Open };
-            (
-                if is_settled { Standing::Stored } else { Standing::Admitted(report.id.clone()) },
-                admission,
-            )
-        } else if is_settled && !incident.awaits_stacks {
-            self.count(store, report, &kind);
-            (Standing::Counted, Admission::Closed)
-        } else {
-            (Standing::Refused, Admission::Closed)
-        };
-        self.standings.insert(incident.id, standing);
-        if self.standings.len() > REMEMBERED {
-            self.standings.pop_first();
-        }
-        admission
-    }
-
-    /// Follows the attempt to save an admitted report.
-    pub fn settle(&mut self, store: &Store, report: &Report) {
-        self.limit.settle(store, &report.id, report.owner());
-    }
-
-    /// Says so ever more rarely.
-    fn count(&mut self, store: &Store, report: &Report, kind: &Kind) {
-        let counted = self.limit.count(store, kind, report.time, report.owner());
-        if let Some((id, count)) = counted.filter(|(_, count)| count.is_power_of_two()) {
-            let (origin, repeats) = (&report.origin, units::counted(count, "repeat"));
-            say(format_args!(
-                "pid {} ({}) failed like {id}: {repeats} counted, not stored (--max-repeats)",
-                origin.pid, origin.name
-            ));
-        }
-    }
-}
-
-/// Users cannot read each other's reports, so each has a limit of their own.
-fn kind(Summary { uid, verdict, signal, .. }: &Summary, lacks_stacks: bool) -> Kind {
-    Kind {
-        family: format!("{uid} {signal:?} {}", verdict.program),
-        crash: (!lacks_stacks).then(|| format!("{uid} {}", verdict.signature)),
     }
 }
 

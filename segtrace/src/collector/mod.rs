@@ -2,9 +2,10 @@
 
 pub mod launch;
 mod limits;
-mod profiles;
-pub mod publisher;
-mod queue;
+mod outbox;
+mod publisher;
+mod repeats;
+mod reports;
 pub mod resolver;
 pub mod sampling;
 mod settings;
@@ -33,7 +34,6 @@ use crate::probes::Probes;
 use crate::recorder::{Process, Recorder, StackRequest};
 use crate::service::metrics::Readings;
 use crate::service::{Announcer, say};
-use crate::store::Store;
 
 /// How often the recorder is asked while it has a failure on its hands.
 const BUSY_TICK: Duration = Duration::from_millis(25);
@@ -50,7 +50,6 @@ pub struct Collector {
     pending_profiles: PendingProfiles,
     rolling: Option<Rolling>,
     publisher: Publisher,
-    announcer: Option<Announcer>,
     tidy_at: Option<BootTime>,
     last_exit: BootTime,
     lifecycle_losses: u64,
@@ -67,17 +66,15 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 impl Collector {
-    pub fn start(
-        Settings { output, scope, recording, limits, profile_every, print_reports }: &Settings,
-    ) -> Result<Self> {
+    pub fn start(settings: &Settings) -> Result<Self> {
+        let Settings { scope, recording, profile_every, .. } = settings;
         // One descriptor is held for each library.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         // Privilege is checked first: its lack would also make the folder unwritable.
         let probes = Probes::start(scope.reach(recording.frequency()))?;
         Ok(Self {
-            publisher: Publisher::new(Store::create(output)?, *limits, *print_reports)?,
-            announcer: None,
+            publisher: Publisher::new(settings)?,
             probes,
             recorder: Recorder::new(recording.window(), scope.following(), BootTime::now()),
             scope: scope.clone(),
@@ -95,8 +92,9 @@ impl Collector {
         })
     }
 
-    pub fn announcing(self, announcer: Announcer) -> Self {
-        Self { announcer: Some(announcer), ..self }
+    pub fn announcing(mut self, announcer: Announcer) -> Self {
+        self.publisher.outbox.announcer = Some(announcer);
+        self
     }
 
     /// Makes each process the root of a job. Gives those that were not there to be watched.
@@ -145,7 +143,8 @@ impl Collector {
             self.probes.next_deadline(),
             self.pending_profiles.next_deadline(),
             self.rolling.as_ref().map(Rolling::due),
-            self.announcer.as_ref().and_then(Announcer::next_deadline),
+            self.publisher.next_deadline(),
+            self.resolver.next_deadline(now),
         ];
         let deadline = deadlines.into_iter().flatten().min();
         let timer = async {
@@ -156,7 +155,8 @@ impl Collector {
         };
         tokio::select! {
             () = self.probes.wait() => {}
-            (failure, resolved) = self.resolver.next() => self.recorder.add_stacks(failure, resolved),
+            () = self.resolver.wait() => {}
+            news = self.publisher.outbox.writer.next() => self.publisher.hear(news),
             (purpose, profile) = self.sampler.next() => self.use_profile(purpose, profile),
             () = timer => {}
         }
@@ -177,8 +177,14 @@ impl Collector {
         for (pid, followed) in self.recorder.take_following() {
             self.probes.set_followed(pid, followed);
         }
+        self.resolver.advance(now);
+        self.add_stacks();
+        let mut losses = self.probes.take_losses(now, self.recorder.is_busy());
+        losses.extend(self.sampler.take_losses());
+        self.recorder.note_losses(losses);
         let incidents = self.recorder.poll(now, host::boot_timestamp());
         self.publish(incidents, now, false);
+        self.publisher.take_repeats().into_iter().for_each(|id| self.recorder.note_repeat(id));
         if let Some(rolling) = self.rolling.as_mut().filter(|rolling| rolling.due() <= now) {
             rolling.end_period(now, &mut self.sampler);
         }
@@ -194,7 +200,7 @@ impl Collector {
             let pid = event.pid;
             event.what = match event.what {
                 What::Captured(sample) if sample.trigger == Trigger::Sample => {
-                    self.add_sample(*sample);
+                    self.add_sample(*sample, event.time);
                     continue;
                 }
                 what => what,
@@ -218,7 +224,7 @@ impl Collector {
                 self.ask(request);
             }
             if let (Scope::Selected(selection), Some(uid)) = (&self.scope, uid) {
-                self.recorder.select(pid, selection.matches(pid, uid));
+                self.recorder.select(pid, selection.matches(pid, uid, &self.probes.proc));
             }
         }
     }
@@ -226,6 +232,15 @@ impl Collector {
     fn ask(&mut self, request: StackRequest) {
         let held = self.probes.held_files(&request.capture.regions);
         self.resolver.ask(request, held);
+    }
+
+    fn add_stacks(&mut self) {
+        for (failure, stacks) in self.resolver.take_answers() {
+            match stacks {
+                Some(stacks) => self.recorder.add_stacks(failure, stacks),
+                None => self.recorder.keep_stacks(failure),
+            }
+        }
     }
 
     fn show_warnings(&mut self) {
@@ -243,7 +258,7 @@ impl Collector {
         // Forks do not wake the loop.
         self.advance();
         let mut lost = self.probes.losses();
-        lost.insert(profiles::NOT_UNWOUND, self.sampler.dropped());
+        lost.extend([self.sampler.dropped()]);
         Readings {
             watched: self.live_pids().count(),
             followed: self.recorder.followed_count(),
@@ -254,22 +269,32 @@ impl Collector {
     /// Stores what is pending and detaches. Says whether there was an incident.
     pub async fn finish(mut self, within: Duration) -> bool {
         let deadline = tokio::time::Instant::now() + within;
+        let last_retry = BootTime::now() + within;
         self.advance();
         if let Some(mut rolling) = self.rolling.take() {
             rolling.end_period(BootTime::now(), &mut self.sampler);
         }
         while (self.recorder.is_busy()
             || self.sampler.is_busy()
+            || self.publisher.is_busy()
+            || self.resolver.will_retry_before(last_retry)
             || self.probes.next_deadline().is_some())
             && tokio::time::timeout_at(deadline, self.wait()).await.is_ok()
         {
             self.advance();
         }
-        for (failure, resolved) in self.resolver.give_up() {
-            self.recorder.add_stacks(failure, resolved);
+        self.resolver.give_up();
+        self.add_stacks();
+        loop {
+            let incidents = self.recorder.flush(BootTime::now(), host::boot_timestamp());
+            self.publish(incidents, BootTime::now(), true);
+            let repeats = self.publisher.take_repeats();
+            if repeats.is_empty() {
+                break;
+            }
+            repeats.into_iter().for_each(|id| self.recorder.note_repeat(id));
         }
-        let incidents = self.recorder.flush(BootTime::now(), host::boot_timestamp());
-        self.publish(incidents, BootTime::now(), true);
-        self.publisher.stored_any
+        self.publisher.outbox.finish().await;
+        self.publisher.had_incident
     }
 }

@@ -1,166 +1,224 @@
-//! Completes the recorder's incidents, prints them and stores them.
+//! Has each incident's report made, and then prints it and stores it, or counts it as a repeat.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::limits::{Admission, Limits, RepeatFilter};
-use crate::probes::Probes;
-use crate::probes::libraries::catalogue;
+use super::Settings;
+use super::outbox::Outbox;
+use super::repeats::{Kind, RepeatLimit};
+use crate::diagnosis::{self, Facts, Samples};
+use crate::model::BootTime;
 use crate::recorder::{Incident, IncidentId, Stage};
-use crate::report::{Count, Report, Verdict};
-use crate::service::{Outcome, log, say};
-use crate::store::{self, Store};
-use crate::views::{self, text};
-use crate::{diagnosis, host, live};
+use crate::report::{Count, Report, Verdict, units};
+use crate::service::{log, say};
+use crate::store::{self, News};
+use crate::views::text;
 
-/// How many incidents are kept in mind for their amendments. Beyond it the oldest is forgotten.
-pub const REMEMBERED: usize = 1024;
+/// Nothing is counted as the repeat of a report that is gone. The folder has this long to tell.
+const LOOK_WITHIN: Duration = Duration::from_secs(1);
+/// In a crash loop, one look serves for this long.
+const LOOK_GOOD_FOR: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
-    store: Store,
-    repeats: Option<RepeatFilter>,
-    known: BTreeMap<IncidentId, Known>,
+    pub outbox: Outbox,
+    limit: Option<RepeatLimit>,
     print_reports: bool,
-    pub stored_any: bool,
+    open: HashMap<IncidentId, Open>,
+    queue: VecDeque<(Incident, Samples, Facts)>,
+    /// A repeat that waits for a look at the folder, until a deadline. The queue waits behind it.
+    doubtful: Option<(Incident, Report, BootTime)>,
+    /// The kinds that were looked for lately; none while a look is unanswered.
+    looked_for: Option<Vec<(Kind, BootTime)>>,
+    repeats: Vec<IncidentId>,
+    pub had_incident: bool,
 }
 
-/// What was fixed when an incident's origin became known.
-struct Known {
-    origin: u32,
+/// An incident that may be amended.
+struct Open {
+    origin_pid: u32,
     id: String,
-    /// Of the processes that were alive.
+    /// Of the processes that were alive when the origin became known.
     resident_bytes: HashMap<u32, Count>,
+    /// How many have gone to the store.
+    revisions: u32,
+    is_repeat: bool,
     /// The verdict that has been printed.
-    told: Verdict,
+    told: Option<Verdict>,
 }
 
 impl Publisher {
-    pub fn new(mut store: Store, limits: Option<Limits>, print_reports: bool) -> Result<Self> {
-        let repeats = limits.map(|limits| limits.impose(&mut store)).transpose()?;
-        Ok(Self { store, repeats, known: BTreeMap::new(), print_reports, stored_any: false })
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let mut publisher = Self {
+            outbox: Outbox::start(settings)?,
+            limit: settings.limits.map(|limits| limits.on_repeats()),
+            print_reports: settings.print_reports,
+            open: HashMap::new(),
+            queue: VecDeque::new(),
+            doubtful: None,
+            looked_for: Some(Vec::new()),
+            repeats: Vec::new(),
+            had_incident: false,
+        };
+        while let Some(news) = publisher.outbox.writer.try_next() {
+            publisher.hear(news);
+        }
+        Ok(publisher)
     }
 
-    /// Gives what has become of the incident, once it is settled.
-    pub fn publish(&mut self, incident: &mut Incident, probes: &Probes) -> Option<Outcome> {
-        self.complete(incident, probes);
-        diagnosis::diagnose(incident, &host::cpu_info("flags").unwrap_or_default());
-        let report = &incident.report;
-        let known = self.known.get_mut(&incident.id);
-        let told = known.map(|known| std::mem::replace(&mut known.told, report.verdict.clone()));
-        let admission = self.repeats.as_mut().map(|repeats| repeats.judge(&self.store, incident));
-        if admission == Some(Admission::Closed) {
-            return (incident.stage == Stage::Settled).then_some(Outcome::Repeat);
-        }
-        if incident.stage == Stage::Known || admission == Some(Admission::OpenedLate) {
-            self.print(|out| {
-                writeln!(out)?;
-                text::write_origin(report, &text::Options::default(), out)
-            });
-        }
-        if incident.stage == Stage::Known {
-            return None;
-        }
-        self.stored_any = true;
-        let saved = self.save(report);
-        self.print(|out| text::write_news(report, &told.unwrap_or_default(), out));
-        let is_new = report.revision == 1 || admission == Some(Admission::OpenedLate);
-        if is_new {
-            self.print(|out| text::write_aftermath(report, &text::Options::default(), out));
-        }
-        match &saved {
-            Ok(folder) if is_new => self.print(|out| text::write_location(folder, out)),
-            Ok(_) => say(format_args!("amended {} (revision {})", report.id, report.revision)),
-            Err(error) => say(format_args!("the report is not stored: {error:#}")),
-        }
-        Some(
-            saved.map_or(Outcome::Error, |folder| Outcome::Stored(folder.join(store::REPORT_FILE))),
-        )
+    /// Whether the incident's origin is news, so that its [`Facts`] need the processes' memory.
+    pub fn is_new(&self, incident: &Incident) -> bool {
+        self.open.get(&incident.id).is_none_or(|it| it.origin_pid != incident.record.origin.pid)
     }
 
-    fn print(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-        if self.print_reports {
-            log::print_report(write);
-        }
+    pub fn publish(&mut self, incident: Incident, samples: Samples, facts: Facts) {
+        self.queue.push_back((incident, samples, facts));
+        self.advance(BootTime::now(), false);
     }
 
-    pub fn keep_profile(&self, report: &Report) {
-        let mut pprof = Vec::new();
-        let written = views::pprof::write(report, &mut pprof).map_err(Into::into);
-        if let Err(error) = written.and_then(|()| self.store.save_profile(report, &pprof)) {
-            say(format_args!("a profile is not stored: {error:#}"));
-        }
-    }
-
-    fn complete(&mut self, incident: &mut Incident, probes: &Probes) {
-        let report = &mut incident.report;
-        describe_recording(report, probes);
-        if self.known.get(&incident.id).is_none_or(|known| known.origin != report.origin.pid) {
-            let alive = report.processes().filter(|process| process.exit.is_none());
-            let resident = alive.filter_map(|process| {
-                Some((process.pid, live::resident_bytes(process.pid)?.into()))
-            });
-            let id = store::new_id(
-                report.time,
-                &report.host.name,
-                &report.origin.name,
-                report.origin.pid,
-            );
-            if self.known.len() == REMEMBERED {
-                self.known.pop_first();
+    /// With `last`, nothing more is waited for.
+    pub fn advance(&mut self, now: BootTime, last: bool) {
+        loop {
+            if let Some((incident, report, _)) = self.doubtful.take_if(|it| last || it.2 <= now) {
+                self.decide(incident, report, None);
             }
-            self.known.insert(
-                incident.id,
-                Known {
-                    origin: report.origin.pid,
-                    id,
-                    resident_bytes: resident.collect(),
-                    told: Verdict::default(),
-                },
-            );
-        }
-        let known = self.known.get(&incident.id);
-        report.id = known.map(|known| known.id.clone()).unwrap_or_default();
-        for process in
-            std::iter::once(&mut report.origin).chain(&mut report.fallout).chain(&mut report.others)
-        {
-            let measured = known.and_then(|known| known.resident_bytes.get(&process.pid));
-            process.resident_bytes = process.resident_bytes.or(measured.copied());
-            if let Some(kill) = &mut process.out_of_memory {
-                kill.host_memory_bytes = host::memory_bytes().into();
+            let next = self.doubtful.is_none().then(|| self.queue.pop_front()).flatten();
+            let Some((mut incident, samples, facts)) = next else { break };
+            if let Some(report) = self.build(&mut incident, samples, facts) {
+                self.decide(incident, report, (!last).then_some(now));
             }
         }
-        let gpus = report.gpus.insert(probes.gpus(&incident.code_files));
-        report.notes.extend(catalogue::conflicts(&gpus.libraries));
+        self.outbox.advance(now);
     }
 
-    fn save(&mut self, report: &Report) -> Result<PathBuf> {
-        let saved = self.store.save(&report.id, report.owner(), views::incident_files(report)?);
-        if let Some(repeats) = &mut self.repeats {
-            repeats.settle(&self.store, report);
+    pub fn next_deadline(&self) -> Option<BootTime> {
+        self.doubtful.iter().map(|it| it.2).chain(self.outbox.next_deadline()).min()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.doubtful.is_some()
+    }
+
+    /// The incidents that were counted and not stored since the last call.
+    pub fn take_repeats(&mut self) -> Vec<IncidentId> {
+        std::mem::take(&mut self.repeats)
+    }
+
+    pub fn forget_all_but(&mut self, open: &HashSet<IncidentId>) {
+        if self.doubtful.is_none() {
+            self.open.retain(|id, _| open.contains(id));
         }
-        saved
     }
-}
 
-pub fn complete_snapshot(report: &mut Report, probes: &Probes) {
-    describe_recording(report, probes);
-    report.id =
-        store::new_id(report.time, &report.host.name, &report.origin.name, report.origin.pid);
-    for process in std::iter::once(&mut report.origin)
-        .chain(&mut report.others)
-        .filter(|process| process.exit.is_none())
-    {
-        process.resident_bytes = live::resident_bytes(process.pid).map(Count::from);
+    pub fn hear(&mut self, news: News) {
+        match (&mut self.limit, news) {
+            (Some(limit), News::Recalled(summaries)) => limit.recall(summaries),
+            (Some(limit), News::Gone(ids)) => {
+                ids.iter().for_each(|id| limit.withdraw(id));
+                self.looked_for.get_or_insert_default();
+                if let Some((incident, report, _)) = self.doubtful.take() {
+                    let kind = Kind::of(&(&report).into(), incident.lacks_stacks);
+                    self.looked_for.get_or_insert_default().push((kind, BootTime::now()));
+                    self.decide(incident, report, None);
+                }
+            }
+            (limit, news) => self.outbox.hear(news, limit.as_mut()),
+        }
     }
-}
 
-fn describe_recording(report: &mut Report, probes: &Probes) {
-    report.host = host::describe();
-    report.notes.extend_from_slice(probes.warnings());
-    let lost = probes.losses().into_iter().filter(|&(_, count)| count != 0);
-    report.lost.extend(lost.map(|(what, count)| (what.into(), count.into())));
-    report.recorder_version = env!("CARGO_PKG_VERSION").into();
+    /// None for the amendment of a repeat.
+    fn build(&mut self, incident: &mut Incident, samples: Samples, facts: Facts) -> Option<Report> {
+        let (origin, time) = (&incident.record.origin, incident.record.time);
+        if self.is_new(incident) {
+            let open = Open {
+                origin_pid: origin.pid,
+                id: store::new_id(time, &facts.host.name, &origin.name, origin.pid),
+                resident_bytes: facts.resident_bytes.clone(),
+                revisions: 0,
+                is_repeat: false,
+                told: None,
+            };
+            let replaced = self.open.insert(incident.id, open);
+            self.limit
+                .as_mut()
+                .zip(replaced)
+                .into_iter()
+                .for_each(|(it, old)| it.withdraw(&old.id));
+        }
+        let open = self.open.get(&incident.id).filter(|open| !open.is_repeat)?;
+        let (id, resident_bytes) = (open.id.clone(), open.resident_bytes.clone());
+        let facts = Facts { id, revision: open.revisions + 1, resident_bytes, ..facts };
+        Some(diagnosis::build_report(std::mem::take(&mut incident.record), samples, facts))
+    }
+
+    /// An incident takes its place as soon as it is known, so that a burst is not printed in full.
+    /// A repeat may wait for a look at the folder if the time `now` is given.
+    fn decide(&mut self, incident: Incident, report: Report, now: Option<BootTime>) {
+        let (Some(limit), Some(open)) = (&mut self.limit, self.open.get_mut(&incident.id)) else {
+            return self.accept(&incident, &report);
+        };
+        let kind = Kind::of(&(&report).into(), incident.lacks_stacks);
+        if open.revisions != 0 {
+            limit.reclassify(&report.id, kind);
+            return self.accept(&incident, &report);
+        }
+        if limit.admit(&kind, &report.id, report.time, incident.was_crowded_out) {
+            return self.accept(&incident, &report);
+        }
+        // Its stacks, or an earlier failure, may yet make it another crash.
+        if incident.stage == Stage::Known || incident.awaits_stacks {
+            return;
+        }
+        if let (Some(now), Some(looked_for)) = (now, &mut self.looked_for) {
+            looked_for.retain(|(_, time)| now.since(*time) < LOOK_GOOD_FOR);
+            if looked_for.iter().all(|(other, _)| *other != kind) {
+                self.outbox.writer.look_for(limit.stored_like(&kind));
+                (self.doubtful, self.looked_for) =
+                    (Some((incident, report, now + LOOK_WITHIN)), None);
+                return;
+            }
+        }
+        open.is_repeat = true;
+        self.repeats.push(incident.id);
+        if let Some(first) = limit.count(&kind, report.time) {
+            let count = first.repeats.map_or(0, |it| it.count.get());
+            // Ever more rarely.
+            if count.is_power_of_two() {
+                let (pid, repeats) = (report.origin.pid, units::counted(count, "repeat"));
+                say(format_args!(
+                    "pid {pid} failed like {}: {repeats} counted, not stored (--max-repeats)",
+                    first.id
+                ));
+            }
+            if let Some(repeats) = first.repeats.filter(|_| first.is_stored) {
+                self.outbox.send_count(&first.id, report.owner(), repeats);
+            }
+        }
+        self.outbox.announce_repeat(&incident, &report);
+    }
+
+    fn accept(&mut self, incident: &Incident, report: &Report) {
+        let Some(open) = self.open.get_mut(&incident.id) else { return };
+        let (told, options) = (open.told.replace(report.verdict.clone()), text::Options::default());
+        let print = |write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
+            self.print_reports.then(|| log::print_report(write));
+        };
+        match &told {
+            Some(told) if incident.stage == Stage::Settled => {
+                print(&|out| text::write_news(report, told, out));
+            }
+            _ => {
+                print(&|out| writeln!(out).and_then(|()| text::write_origin(report, &options, out)))
+            }
+        }
+        if incident.stage == Stage::Settled {
+            if open.revisions == 0 {
+                print(&|out| text::write_aftermath(report, &options, out));
+            }
+            (open.revisions, self.had_incident) = (report.revision, true);
+            self.outbox.send_report(incident, report);
+        }
+    }
 }

@@ -99,12 +99,12 @@ impl Selection {
         self.users.is_empty() && self.cgroups.is_empty()
     }
 
-    pub fn matches(&self, pid: u32, uid: u32) -> bool {
+    pub fn matches(&self, pid: u32, uid: u32, proc: &live::Reader) -> bool {
         let is_chosen = |cgroup: &String| {
             self.cgroups.iter().any(|chosen| Path::new(cgroup).starts_with(chosen))
         };
         (self.users.is_empty() || self.users.contains(&uid))
-            && (self.cgroups.is_empty() || live::cgroups(pid).iter().any(is_chosen))
+            && (self.cgroups.is_empty() || proc.cgroups(uid, pid).iter().any(is_chosen))
     }
 }
 

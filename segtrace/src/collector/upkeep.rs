@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::Collector;
-use crate::live;
 use crate::model::BootTime;
 use crate::service::say;
 
@@ -22,6 +21,9 @@ impl Collector {
         if std::mem::replace(&mut self.lifecycle_losses, losses) != losses {
             self.catch_up(now);
         }
+        let mut open = self.recorder.open_incidents();
+        self.pending_profiles.forget_all_but(&mut open);
+        self.publisher.forget_all_but(&open);
         let in_use = self.recorder.keep_files_in_use(now.back(FILE_GRACE));
         self.probes.release_files_except(&in_use);
         self.sampler.release_files_except(in_use.files);
@@ -34,8 +36,10 @@ impl Collector {
 
     /// Makes up for forks and exits that went unseen.
     fn catch_up(&mut self, now: BootTime) {
-        let gone: Vec<u32> =
-            self.live_pids().filter(|&pid| live::process_of(pid).is_err()).collect();
+        let gone: Vec<u32> = (self.recorder.live_processes())
+            .filter(|it| self.probes.proc.is_gone(it.identity.uid, it.pid))
+            .map(|it| it.pid)
+            .collect();
         match self.probes.adopt(&[]) {
             Ok(events) => self.observe(events),
             Err(error) => say(format_args!("warning: {error:#}")),

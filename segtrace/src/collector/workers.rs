@@ -1,6 +1,6 @@
 //! Every kind of worker that segtrace starts.
 
-use super::resolver::Resolve;
+use super::resolver::worker::Resolve;
 use super::sampling::naming::Name;
 use super::sampling::unwinding::Unwind;
 use crate::host::gpus::ListGpus;

@@ -1,14 +1,17 @@
-//! From evidence to a verdict. Pure functions.
+//! Builds the report and its verdict. Pure functions.
 //!
 //! A rule looks at a [`Case`] and gives a verdict, or nothing if the evidence does not fit it. The
 //! first rule that answers decides the cause. Then every remark may add evidence, advice or tags.
 
 mod aborts;
 mod addresses;
+mod build;
 mod case;
 mod cuda;
+mod cuts;
 mod frames;
 mod gil;
+mod gpu_libraries;
 mod instructions;
 mod job;
 mod kills;
@@ -29,9 +32,9 @@ mod tags;
 mod tests;
 mod verdict;
 
+pub use self::build::{Facts, Samples, build_report, with_new_names};
 use self::case::Case;
 use self::space::Space;
-use crate::recorder::Incident;
 use crate::report::{Report, Verdict};
 
 /// The most specific first.
@@ -76,12 +79,7 @@ const REMARKS: &[fn(&Case, &mut Verdict)] = &[
     signature::remark,
 ];
 
-/// Fills in the report's verdict. `cpu_flags` is that line of `/proc/cpuinfo`.
-pub fn diagnose(incident: &mut Incident, cpu_flags: &str) {
-    let space = Space::of(incident);
-    conclude(&mut incident.report, &space, cpu_flags);
-}
-
+/// `cpu_flags` is that line of `/proc/cpuinfo`.
 fn conclude(report: &mut Report, space: &Space, cpu_flags: &str) {
     roles::assign(report);
     let case = Case::new(report, space, cpu_flags);

@@ -44,8 +44,7 @@ pub fn assign(report: &mut Report) {
         }
     }
 
-    let Report { origin, fallout, others, .. } = report;
-    for process in std::iter::once(origin).chain(fallout).chain(others) {
+    for process in report.processes_mut() {
         let (role, rank) = places.get(&process.pid).copied().unwrap_or_default();
         process.role = role;
         process.rank = rank.map(|(_, rank)| rank);

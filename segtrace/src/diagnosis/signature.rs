@@ -19,14 +19,33 @@ pub fn remark(case: &Case, verdict: &mut Verdict) {
     let signal = if verdict.cause == Cause::Unknown { case.signal } else { "" };
     let what =
         if verdict.place.is_empty() { verdict.program.clone() } else { verdict.place.join("\n") };
-    let digest = Sha256::digest([&cause, signal, &what].join("\n"));
-    verdict.signature = digest.iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+    verdict.signature = short_digest(&[&cause, signal, &what].join("\n"));
+    if strikes_anywhere(case, verdict.cause) {
+        verdict.scope = scope(case);
+    }
+}
+
+fn short_digest(text: &str) -> String {
+    Sha256::digest(text).iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Whether the place of the failure says nothing about it.
+fn strikes_anywhere(case: &Case, cause: Cause) -> bool {
+    matches!(cause, Cause::ShmExhausted | Cause::LibraryReplaced | Cause::MappedFileTruncated)
+        || matches!(case.signal, "" | "SIGKILL")
+        || case.outside_sender().is_some()
+}
+
+fn scope(case: &Case) -> String {
+    let origin = case.origin;
+    let cgroup = origin.out_of_memory.as_ref().map(|kill| &kill.cgroup);
+    let job = (&origin.slurm_job, &origin.torchrun_job);
+    let parts = (job, origin.container, cgroup, &case.report.commander().cmdline);
+    short_digest(&serde_json::to_string(&parts).unwrap_or_default())
 }
 
 fn place(case: &Case, cause: Cause) -> Vec<String> {
-    let is_by_chance =
-        matches!(cause, Cause::ShmExhausted | Cause::LibraryReplaced | Cause::MappedFileTruncated);
-    if is_by_chance || case.fault.is_none() || case.outside_sender().is_some() {
+    if strikes_anywhere(case, cause) || case.fault.is_none() {
         return Vec::new();
     }
     let physical = |frames: &[Frame]| -> Vec<Frame> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use segtrace_common::vm;
 
-use crate::recorder::Incident;
+use crate::report::{Process, Region, Unmapped};
 
 #[derive(Clone, Debug, Default)]
 pub struct Space {
@@ -51,34 +51,31 @@ impl Span {
 }
 
 impl Space {
-    pub fn of(incident: &Incident) -> Self {
-        let unmapped = incident.unmapped.iter().map(|gone| Gone {
-            range: gone.range.clone(),
-            ago_ns: incident.time.offset_from(gone.time).unsigned_abs(),
-            tid: gone.tid,
-            path: gone.name.as_deref().map(str::to_owned),
-        });
-        let mut space = Self { unmapped: unmapped.collect(), ..Self::default() };
-        let Some(capture) = &incident.capture else { return space };
-
-        let code = capture.regions.iter().filter(|region| region.is_executable());
-        let modules: std::collections::HashMap<_, _> =
-            code.filter_map(|region| Some((region.key?, &region.file.as_ref()?.path))).collect();
-        let spans = capture.regions.iter().map(|region| Span {
-            range: region.range.clone(),
-            flags: region.flags,
-            module: region.key.and_then(|key| Some(modules.get(&key)?.to_string_lossy().into())),
-        });
-        space.spans = spans.collect();
-
-        // A thread's control block lies at the top of its stack. The main thread's does not.
-        let tid = incident.report.origin.threads.first().map(|thread| thread.tid);
-        let thread = capture.threads.iter().find(|thread| Some(thread.tid) == tid);
-        space.own_stack = thread.map(|thread| match thread.tid == capture.pid {
-            true => capture.stack_start,
-            false => thread.thread_pointer,
-        });
-        space
+    pub fn of(origin: &Process) -> Self {
+        let stored = origin.fault.as_ref().and_then(|fault| fault.address_space.as_ref());
+        let Some(stored) = stored else { return Self::default() };
+        let span = |region: &Region| {
+            let letters = [('r', vm::READ), ('w', vm::WRITE), ('x', vm::EXEC), ('s', vm::SHARED)];
+            let given = letters.iter().filter(|(letter, _)| region.permissions.contains(*letter));
+            let module = region.module.and_then(|index| origin.modules.get(index as usize));
+            Span {
+                range: region.start.0..region.end.0.max(region.start.0),
+                flags: given.map(|(_, flag)| flag).sum(),
+                module: module.map(|module| module.path.clone()),
+            }
+        };
+        let gone = |unmapped: &Unmapped| Gone {
+            range: unmapped.start.0..unmapped.end.0.max(unmapped.start.0),
+            ago_ns: unmapped.time_ns.unsigned_abs(),
+            tid: unmapped.tid,
+            path: unmapped.name.clone(),
+        };
+        let mut spans: Vec<Span> = stored.regions.iter().map(span).collect();
+        // A stored report may have been edited.
+        spans.sort_by_key(|span| span.range.start);
+        spans.dedup_by(|next, kept| next.range.start < kept.range.end);
+        let unmapped = stored.unmapped.iter().map(gone).collect();
+        Self { spans, own_stack: Some(stored.own_stack.0), unmapped }
     }
 
     pub fn at(&self, address: u64) -> Option<&Span> {

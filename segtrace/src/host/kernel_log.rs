@@ -85,12 +85,15 @@ impl KernelLog {
         })
     }
 
-    /// The Xids since the last call. `pids` are those of the watched processes.
-    pub fn read(&mut self, now: BootTime, pids: impl Iterator<Item = u32>) -> Vec<Sighting> {
+    /// The Xids since the last call. `gpus` gives each watched process with those that it has open.
+    pub fn read(
+        &mut self,
+        now: BootTime,
+        gpus: impl Iterator<Item = (u32, Vec<u32>)>,
+    ) -> Vec<Sighting> {
         let xids = self.new_xids();
         if !xids.is_empty() && now.since(self.open_minors.0) > USERS_GOOD_FOR {
-            let known = pids.filter_map(|pid| Some((pid, open_minors(pid)?)));
-            self.open_minors = (now, known.collect());
+            self.open_minors = (now, gpus.collect());
         }
         let sight = |mut xid: Xid| {
             xid.pid = xid.pid.filter(|_| self.sees_host_pids);
@@ -133,13 +136,4 @@ fn read_minors() -> HashMap<String, u32> {
         Some((xid::pci_address(gpu.file_name().to_str()?)?, minor.trim().parse().ok()?))
     })
     .collect()
-}
-
-/// None for a process that has closed its files or gone. Only links are read, which cannot hang.
-fn open_minors(pid: u32) -> Option<Vec<u32>> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten();
-    let paths: Vec<PathBuf> =
-        descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).collect();
-    let minor = |path: &PathBuf| path.to_str()?.rsplit_once("/dev/nvidia")?.1.parse().ok();
-    (!paths.is_empty()).then(|| paths.iter().filter_map(minor).collect())
 }

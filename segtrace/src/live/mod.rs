@@ -1,14 +1,16 @@
-//! What only `/proc` can tell about processes that were running before they were watched.
+//! What only `/proc` can tell about a running process.
 
+mod reader;
 mod stragglers;
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use procfs::process::{FDTarget, Process};
 
+pub use self::reader::Reader;
 use crate::model::User;
 use crate::model::event::{Event, Identity, Program, What};
 use crate::model::program::{self, Block};
@@ -32,15 +34,6 @@ pub fn process_of(id: u32) -> Result<u32> {
     Ok(status.tgid as u32)
 }
 
-pub fn program(pid: u32) -> Program {
-    // Empty for a process that has just ended.
-    let read = |name: &str| {
-        let filled = |path: &Path| fs::read(path).ok().filter(|bytes| !bytes.is_empty());
-        through_any_thread(pid, name, filled).unwrap_or_default()
-    };
-    program::parse(Block::whole(&read("cmdline")), Block::whole(&read("environ")))
-}
-
 /// Opens `/proc/PID/name`, or else another thread's: a main thread that has exited shows nothing.
 pub fn through_any_thread<T>(pid: u32, name: &str, open: impl Fn(&Path) -> Option<T>) -> Option<T> {
     open(Path::new(&format!("/proc/{pid}/{name}"))).or_else(|| {
@@ -50,54 +43,95 @@ pub fn through_any_thread<T>(pid: u32, name: &str, open: impl Fn(&Path) -> Optio
     })
 }
 
-/// Has no supplementary groups if the process has ended.
-pub fn user(pid: u32, identity: &Identity) -> User {
-    let status = Process::new(pid as i32).and_then(|process| process.status()).ok();
-    let groups = status.filter(|status| status.euid == identity.uid).map(|status| status.groups);
-    User { uid: identity.uid, gid: identity.gid, groups: groups.unwrap_or_default() }
-}
+/// Each gives nothing for a process that has just ended, or is stuck.
+impl Reader {
+    pub fn program(&self, uid: u32, pid: u32) -> Program {
+        let filled = |path: &Path| fs::read(path).ok().filter(|bytes| !bytes.is_empty());
+        let read = move || ["cmdline", "environ"].map(|it| through_any_thread(pid, it, filled));
+        let [arguments, environment] =
+            self.read(uid, pid, read).unwrap_or_default().map(Option::unwrap_or_default);
+        program::parse(Block::whole(&arguments), Block::whole(&environment))
+    }
 
-pub fn resident_bytes(pid: u32) -> Option<u64> {
-    Some(Process::new(pid as i32).ok()?.statm().ok()?.resident * segtrace_common::PAGE_SIZE)
-}
+    pub fn user(&self, pid: u32, &Identity { uid, gid, .. }: &Identity) -> User {
+        let status = self.ask(uid, pid, |process| process.status().ok());
+        let groups = status.filter(|status| status.euid == uid).map(|status| status.groups);
+        User { uid, gid, groups: groups.unwrap_or_default() }
+    }
 
-/// A [`What::Bound`] for each named unix socket that the adopted processes hold.
-pub fn bound_sockets(events: &[Event]) -> Vec<Event> {
-    let mut adopted: Vec<_> = events
-        .iter()
-        .filter_map(|event| match &event.what {
-            What::Adopted(identity, _) => Some((identity.started, event)),
+    pub fn resident_bytes(&self, uid: u32, pid: u32) -> Option<u64> {
+        Some(
+            self.ask(uid, pid, |process| process.statm().ok())?.resident
+                * segtrace_common::PAGE_SIZE,
+        )
+    }
+
+    /// Its path in each hierarchy.
+    pub fn cgroups(&self, uid: u32, pid: u32) -> Vec<String> {
+        let cgroups = self.ask(uid, pid, |process| process.cgroups().ok());
+        cgroups.into_iter().flatten().map(|cgroup| cgroup.pathname).collect()
+    }
+
+    /// The N of each `/dev/nvidiaN`. None also for a process that has closed its files.
+    pub fn open_gpus(&self, uid: u32, pid: u32) -> Option<Vec<u32>> {
+        let paths: Vec<PathBuf> = self.read(uid, pid, move || {
+            let descriptors =
+                fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+            descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).collect()
+        })?;
+        let minor = |path: &PathBuf| path.to_str()?.rsplit_once("/dev/nvidia")?.1.parse().ok();
+        (!paths.is_empty()).then(|| paths.iter().filter_map(minor).collect())
+    }
+
+    /// One that is stuck is still there.
+    pub fn is_gone(&self, uid: u32, pid: u32) -> bool {
+        self.read(uid, pid, move || process_of(pid).is_err()).unwrap_or(false)
+    }
+
+    /// A [`What::Bound`] for each named unix socket that the adopted processes hold.
+    pub fn bound_sockets(&self, events: &[Event]) -> Vec<Event> {
+        let adopted = events.iter().filter_map(|event| match &event.what {
+            What::Adopted(identity, _) => Some((identity, event)),
             _ => None,
-        })
-        .collect();
-    // Children inherit their parent's sockets, so the oldest holder is the owner.
-    adopted.sort_by_key(|&(started, _)| started);
-    let (mut tables, mut seen, mut bound) = (HashMap::new(), HashSet::new(), Vec::new());
-    for (_, event) in adopted {
-        let Ok(process) = Process::new(event.pid as i32) else { continue };
-        let network = fs::read_link(format!("/proc/{}/ns/net", event.pid)).ok();
-        let names = tables.entry(network).or_insert_with(|| socket_names(&process));
-        for descriptor in process.fd().into_iter().flatten().flatten() {
-            if let FDTarget::Socket(inode) = descriptor.target
-                && let Some(name) = names.get(&inode)
-                && seen.insert(name.clone())
-            {
+        });
+        let mut adopted: Vec<_> = adopted.collect();
+        // Children inherit their parent's sockets, so the oldest holder is the owner.
+        adopted.sort_by_key(|(identity, _)| identity.started);
+        let (mut tables, mut seen, mut bound) = (HashMap::new(), HashSet::new(), Vec::new());
+        for (&Identity { uid, .. }, event) in adopted {
+            let Some((network, inodes)) = self.ask(uid, event.pid, sockets) else { continue };
+            let names = tables
+                .entry(network)
+                .or_insert_with(|| self.ask(uid, event.pid, socket_names).unwrap_or_default());
+            let held = inodes.iter().filter_map(|inode| names.get(inode));
+            for name in held.filter(|&name| seen.insert(name.clone())) {
                 bound.push(Event { what: What::Bound(name.clone()), ..*event });
             }
         }
+        bound
     }
-    bound
+
+    fn ask<T: Send + 'static>(
+        &self,
+        uid: u32,
+        pid: u32,
+        read: fn(Process) -> Option<T>,
+    ) -> Option<T> {
+        self.read(uid, pid, move || read(Process::new(pid.cast_signed()).ok()?))?
+    }
 }
 
-fn socket_names(process: &Process) -> HashMap<u64, String> {
-    let sockets = process.unix().unwrap_or_default().into_iter();
-    sockets
-        .filter_map(|socket| Some((socket.inode, socket.path?.to_string_lossy().into_owned())))
-        .collect()
+/// Its network namespace, and the inodes of its sockets.
+fn sockets(process: Process) -> Option<(PathBuf, Vec<u64>)> {
+    let inodes = process.fd().ok()?.flatten().filter_map(|descriptor| match descriptor.target {
+        FDTarget::Socket(inode) => Some(inode),
+        _ => None,
+    });
+    Some((fs::read_link(format!("/proc/{}/ns/net", process.pid)).ok()?, inodes.collect()))
 }
 
-/// Its path in each hierarchy.
-pub fn cgroups(pid: u32) -> Vec<String> {
-    let cgroups = Process::new(pid as i32).and_then(|process| process.cgroups());
-    cgroups.into_iter().flatten().map(|cgroup| cgroup.pathname).collect()
+fn socket_names(process: Process) -> Option<HashMap<u64, String>> {
+    let sockets = process.unix().ok()?.into_iter();
+    let name = |path: PathBuf| path.to_string_lossy().into_owned();
+    Some(sockets.filter_map(|socket| Some((socket.inode, name(socket.path?)))).collect())
 }

@@ -15,6 +15,8 @@ pub struct Capture {
     pub pid: u32,
     /// Whose process it was: its files are read with this user's access.
     pub user: crate::model::User,
+    /// The kernel keeps its memory from its own user.
+    pub not_dumpable: bool,
     pub trigger: Trigger,
     /// How many threads were alive.
     pub expected_threads: u32,

@@ -65,6 +65,17 @@ pub enum What {
     Captured(Box<Capture>),
 }
 
+/// Records of one process that were dropped.
+#[derive(Clone, Copy, Debug)]
+pub struct Loss {
+    pub pid: u32,
+    /// Of the last of them.
+    pub time: BootTime,
+    /// As a report's `lost` names it.
+    pub what: &'static str,
+    pub count: u64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
     pub parent_pid: u32,
@@ -77,6 +88,10 @@ pub struct Identity {
     pub name: String,
     pub forked: bool,
     pub in_container: bool,
+    /// Tells its container from every other of this boot.
+    pub container: u64,
+    /// The kernel keeps its memory from its own user.
+    pub not_dumpable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

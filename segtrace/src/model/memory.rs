@@ -47,6 +47,21 @@ impl Memory {
         self.bytes_from(address).split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
+    pub fn longest_piece(&self) -> usize {
+        self.pieces.values().map(BytesMut::len).max().unwrap_or(0)
+    }
+
+    /// Cuts the middle out of each piece that is longer than `most`, as the kernel side does to a
+    /// stack that is over its budget.
+    pub fn keep_ends(&mut self, most: usize) {
+        let long: Vec<_> = self.pieces.extract_if(.., |_, piece| piece.len() > most).collect();
+        for (start, piece) in long {
+            let (inner, outer) = (most - most / 4, piece.len() - most / 4);
+            self.pieces.insert(start, piece[..inner].into());
+            self.pieces.insert(start + outer as u64, piece[outer..].into());
+        }
+    }
+
     /// Where the first piece above `address` starts: the far side of a gap.
     pub fn next_piece_after(&self, address: u64) -> Option<u64> {
         self.pieces.range(address.checked_add(1)?..).next().map(|(&start, _)| start)

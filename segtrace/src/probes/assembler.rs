@@ -11,7 +11,7 @@ use segtrace_common::{
 
 use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
 use crate::model::event::{Event, Mapping, What};
-use crate::model::{BootTime, User};
+use crate::model::{BootTime, LossCounter, User};
 use crate::probes::record::{self, Record};
 
 /// How long to wait for the next thread. One that is stuck in the kernel never comes.
@@ -23,9 +23,16 @@ const LOOK_AGAIN: Duration = Duration::from_millis(50);
 /// A death is keyed by its process; the capture of one thread, by that thread too.
 type Key = (u32, Option<u32>);
 
-#[derive(Default)]
 pub struct Assembler {
     open: HashMap<Key, Open>,
+    /// Samples whose last record never came.
+    pub unfinished: LossCounter,
+}
+
+impl Default for Assembler {
+    fn default() -> Self {
+        Self { open: HashMap::new(), unfinished: LossCounter::new("unfinished samples") }
+    }
 }
 
 struct Open {
@@ -48,6 +55,9 @@ impl Assembler {
         if record.kind == Kind::CaptureBegin {
             let open = Open::new(record)?;
             let key = (pid, open.capture.trigger.takes_one_thread().then_some(tid));
+            if open.capture.trigger == Trigger::Sample && self.open.remove(&key).is_some() {
+                self.unfinished.add(pid, record.time(), 1);
+            }
             // Two threads can begin the same death; the second adds nothing.
             self.open.entry(key).or_insert(open);
             return Some(());
@@ -67,8 +77,21 @@ impl Assembler {
         events.extend(self.open.extract_if(|key, _| key.0 == pid).map(|(_, open)| open.finish()));
     }
 
-    pub fn finish_overdue(&mut self, now: BootTime, events: &mut Vec<Event>) {
-        let overdue = self.open.extract_if(|_, open| open.is_overdue(now));
+    /// For samples, each of which the kernel side writes in one go.
+    pub fn drop_overdue(&mut self, now: BootTime) {
+        for ((pid, _), open) in self.open.extract_if(|_, open| open.deadline() <= now) {
+            self.unfinished.add(pid, open.last_record, 1);
+        }
+    }
+
+    /// `is_coming` says whether a missing thread of a capture is only waiting for a CPU.
+    pub fn finish_overdue(
+        &mut self,
+        now: BootTime,
+        is_coming: impl Fn(&Capture) -> bool,
+        events: &mut Vec<Event>,
+    ) {
+        let overdue = self.open.extract_if(|_, open| open.is_overdue(now, &is_coming));
         events.extend(overdue.map(|(_, open)| open.finish()));
     }
 
@@ -84,6 +107,7 @@ impl Open {
         let capture = Capture {
             pid: begin.header.pid,
             trigger,
+            not_dumpable: begin.not_dumpable != 0,
             user: User { uid: begin.uid, gid: begin.gid, groups: Vec::new() },
             expected_threads: if trigger.takes_one_thread() { 1 } else { begin.threads.max(1) },
             stack_limit: begin.stack_limit,
@@ -108,12 +132,11 @@ impl Open {
         (self.last_record + PATIENCE).max(self.looked_at + LOOK_AGAIN)
     }
 
-    fn is_overdue(&mut self, now: BootTime) -> bool {
+    fn is_overdue(&mut self, now: BootTime, is_coming: impl Fn(&Capture) -> bool) -> bool {
         if now < self.deadline() {
             return false;
         }
-        let is_stuck = now.since(self.last_record) >= LONGEST_PATIENCE
-            || !self.capture.has_runnable_straggler();
+        let is_stuck = now.since(self.last_record) >= LONGEST_PATIENCE || !is_coming(&self.capture);
         self.looked_at = now;
         std::mem::replace(&mut self.found_stuck, is_stuck) && is_stuck
     }

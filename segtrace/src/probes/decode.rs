@@ -15,25 +15,35 @@ use crate::model::event::{
 };
 use crate::model::gpu::functions::Function;
 use crate::model::memory::Memory;
-use crate::model::{BootTime, names, program};
+use crate::model::{BootTime, LossCounter, names, program};
 
 /// The kernel's own codes for a call that a signal interrupted.
 const RESTART_ERRNOS: std::ops::RangeInclusive<i32> = 512..=516;
 
-#[derive(Default)]
 pub struct Decoder {
     /// Arguments and environments, until their exec's own record comes.
     exec_memory: HashMap<u32, Memory>,
     pub captures: Assembler,
     pub samples: Assembler,
     /// Records that were not what their kind says.
-    pub malformed: u64,
+    pub malformed: LossCounter,
+}
+
+impl Default for Decoder {
+    fn default() -> Self {
+        Self {
+            exec_memory: HashMap::new(),
+            captures: Assembler::default(),
+            samples: Assembler::default(),
+            malformed: LossCounter::new("malformed records"),
+        }
+    }
 }
 
 impl Decoder {
     pub fn decode(&mut self, record: &Record, events: &mut Vec<Event>) {
         if self.try_decode(record, events).is_none() {
-            self.malformed += 1;
+            self.malformed.add(record.header.pid, record.time(), 1);
         }
     }
 
@@ -129,6 +139,8 @@ fn identity(record: &ProcessRecord) -> Identity {
         started: BootTime(record.start_time),
         name: record::text(&record.name),
         forked: record.flags & ProcessRecord::FORKED_WITHOUT_EXEC != 0,
+        container: record.container,
+        not_dumpable: record.flags & ProcessRecord::NOT_DUMPABLE != 0,
         in_container: record.flags & ProcessRecord::IN_OTHER_PID_NAMESPACE != 0,
     }
 }
@@ -188,7 +200,7 @@ mod tests {
                 decoder.decode(&Record::new(bytes.into()).unwrap(), &mut events);
             }
             prop_assert!(events.iter().all(|event| event.pid == 2));
-            prop_assert!(decoder.malformed as usize <= records.len());
+            prop_assert!(decoder.malformed.total().1 as usize <= records.len());
         }
     }
 }

@@ -4,6 +4,7 @@ mod assembler;
 pub mod decode;
 pub mod kernel;
 pub mod libraries;
+mod losses;
 pub mod record;
 mod rings;
 
@@ -16,6 +17,7 @@ use segtrace_common::{FileKey, Trigger};
 use self::decode::Decoder;
 use self::kernel::{Kernel, Reach};
 use self::libraries::Libraries;
+use self::losses::ProcessLosses;
 use self::rings::Rings;
 use crate::host::gpus::Inventory;
 use crate::host::kernel_log::{self, KernelLog};
@@ -23,15 +25,17 @@ use crate::host::readiness;
 use crate::job_files::HeldFiles;
 use crate::job_files::inspector::Inspector;
 use crate::live;
-use crate::model::capture::Region;
-use crate::model::event::{Event, JobId, What};
+use crate::model::capture::{Capture, Region};
+use crate::model::event::{Event, JobId, Loss, What};
 use crate::model::files::InUse;
 use crate::model::gpu::xid::Sighting;
 use crate::model::{BootTime, User};
 use crate::report::Gpus;
 
 pub struct Probes {
+    pub proc: live::Reader,
     kernel: Kernel,
+    losses: ProcessLosses,
     rings: Rings,
     decoder: Decoder,
     libraries: Libraries,
@@ -60,6 +64,8 @@ impl Probes {
         }
         let rings = Rings::take_from(&mut kernel)?;
         Ok(Self {
+            proc: live::Reader::default(),
+            losses: ProcessLosses::take_from(&mut kernel)?,
             kernel,
             rings,
             decoder: Decoder::default(),
@@ -93,7 +99,7 @@ impl Probes {
             What::Adopted(identity, _) => identity.started,
             _ => BootTime(u64::MAX),
         });
-        events.extend(live::bound_sockets(&events));
+        events.extend(self.proc.bound_sockets(&events));
         Ok(events)
     }
 
@@ -123,10 +129,12 @@ impl Probes {
     pub fn read(&mut self, now: BootTime) -> Vec<Event> {
         let mut events = Vec::new();
         for record in self.rings.read_until(now) {
+            self.losses.note_record(&record);
             self.decoder.decode(&record, &mut events);
         }
-        self.decoder.captures.finish_overdue(now, &mut events);
-        self.decoder.samples.finish_overdue(now, &mut Vec::new());
+        let is_coming = |capture: &Capture| self.proc.has_runnable_straggler(capture);
+        self.decoder.captures.finish_overdue(now, is_coming, &mut events);
+        self.decoder.samples.drop_overdue(now);
         events.iter_mut().for_each(|event| self.follow(event));
         events
     }
@@ -136,19 +144,26 @@ impl Probes {
         let pid = event.pid;
         match &mut event.what {
             What::Adopted(identity, program) => {
-                *program = live::program(pid);
-                self.users.insert(pid, live::user(pid, identity));
+                *program = self.proc.program(identity.uid, pid);
+                self.users.insert(pid, self.proc.user(pid, identity));
             }
             What::Executed(identity, _) | What::Forked(identity) => {
                 let known = self.users.get(&pid).or(self.users.get(&identity.parent_pid));
                 let unchanged =
                     known.filter(|user| (user.uid, user.gid) == (identity.uid, identity.gid));
-                let user = unchanged.cloned().unwrap_or_else(|| live::user(pid, identity));
+                let user = unchanged.cloned().unwrap_or_else(|| self.proc.user(pid, identity));
                 self.users.insert(pid, user);
             }
             What::Mapped { mapping, .. } => {
                 if let (Some(file), Some(user)) = (mapping.code_file(), self.users.get(&pid)) {
-                    self.libraries.on_mapped(pid, mapping, file, user, &mut self.kernel);
+                    self.libraries.on_mapped(
+                        pid,
+                        mapping,
+                        file,
+                        user,
+                        &self.proc,
+                        &mut self.kernel,
+                    );
                 }
             }
             // A sample does not say whose it is. With no record, it gets the least access there is.
@@ -160,7 +175,7 @@ impl Probes {
                 let User { uid, gid, groups } = &mut capture.user;
                 let known = self.users.get(&pid).filter(|it| (it.uid, it.gid) == (*uid, *gid));
                 *groups = known.map(|user| user.groups.clone()).unwrap_or_default();
-                capture.find_stuck_threads();
+                capture.stuck_threads = self.proc.stuck_threads(capture);
             }
             What::CallEntered(call) => call.countable = self.libraries.sees_all_memory(call.cookie),
             What::HotProbe(cookie) => {
@@ -185,8 +200,10 @@ impl Probes {
 
     /// The GPU faults since the last call.
     pub fn read_xids(&mut self, now: BootTime) -> Vec<Sighting> {
-        let pids = self.users.keys().copied();
-        self.kernel_log.as_mut().map_or_else(Vec::new, |log| log.read(now, pids))
+        let users = self.users.iter();
+        let gpus =
+            users.filter_map(|(&pid, user)| Some((pid, self.proc.open_gpus(user.uid, pid)?)));
+        self.kernel_log.as_mut().map_or_else(Vec::new, |log| log.read(now, gpus))
     }
 
     /// The host's GPUs, and the libraries for them among each process's files of code.
@@ -210,7 +227,16 @@ impl Probes {
     /// What has been dropped since the start, by name.
     pub fn losses(&self) -> BTreeMap<&'static str, u64> {
         let mut losses = self.kernel.losses();
-        losses.insert("malformed records", self.decoder.malformed);
+        losses.extend([self.decoder.malformed.total(), self.decoder.samples.unfinished.total()]);
+        losses
+    }
+
+    /// What has been dropped of each process since the last call. Unless a report `is_due`, the
+    /// kernel is asked only now and then.
+    pub fn take_losses(&mut self, now: BootTime, is_due: bool) -> Vec<Loss> {
+        let mut losses = self.losses.take(now, is_due);
+        losses.extend(self.decoder.malformed.take_recent());
+        losses.extend(self.decoder.samples.unfinished.take_recent());
         losses
     }
 

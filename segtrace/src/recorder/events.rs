@@ -50,9 +50,8 @@ impl Recorder {
             }
             What::Executed(identity, program) => {
                 let detail = Detail::Exec { cmdline: program.cmdline.clone() };
-                let process = self.known_process(job, pid, &identity, time)?;
-                process.start_program(identity, program);
-                let id = process.id;
+                let id = self.known_process(job, pid, &identity, time)?.id;
+                self.tracker.processes.start_program(id, identity, program, time);
                 self.record(id, Entry { time, pid, tid, detail });
             }
             What::NewSession => {
@@ -178,10 +177,8 @@ impl Recorder {
         let (uid, gid, ns_pid) = (capture.user.uid, capture.user.gid, capture.pid);
         let identity = Identity { name, uid, gid, ns_pid, started: time, ..Identity::default() };
         let process = self.known_process(job, capture.pid, &identity, time)?;
-        // A sample does not say whose it is.
-        if capture.trigger != Trigger::Sample {
-            process.note_user(uid, gid);
-        }
+        process.note_user(uid, gid);
+        process.note_dumpability(capture.not_dumpable, time);
         process.address_space.mark_changed_files(&mut capture);
         let id = process.id;
         let failure = match capture.trigger {
@@ -206,7 +203,7 @@ impl Recorder {
             }
         };
         let capture = Arc::new(capture);
-        (failure.awaits_stacks, failure.capture) = (true, Some(Arc::clone(&capture)));
+        (failure.awaits_stacks, failure.capture) = (true, Some(Arc::downgrade(&capture)));
         Some(StackRequest { failure: failure.id, capture })
     }
 
@@ -240,7 +237,9 @@ impl Recorder {
         // Ids rise from parent to child, so the outermost job is asked first.
         let taker = self.jobs.values().find(|job| {
             if victim.belongs_to(job.root) {
+                let is_of_inner_job = id.job != job.root;
                 job.would_take(&failure, victim)
+                    && (!is_of_inner_job || job.has_led_to(&failure, victim))
             } else {
                 repeats && job.all_failures().any(is_its_child)
             }
@@ -274,6 +273,7 @@ impl Recorder {
         tracker.processes.prune(process_cutoff, |process| {
             roots.contains(&process.id) || involved.contains(&process.id)
         });
+        tracker.losses.prune(process_cutoff);
         tracker.histories.retain(|&root, history| {
             history.prune(history_cutoff) && tracker.processes.get(root).is_some()
         });

@@ -1,6 +1,6 @@
 //! Something that went wrong in one process, and may be the origin of an incident.
 
-use std::sync::Arc;
+use std::sync::Weak;
 use std::time::Duration;
 
 use segtrace_common::limits::STUCK_HANDLER_NS;
@@ -12,7 +12,7 @@ use crate::model::event::Reservation;
 use crate::report;
 
 /// How long after its child's death a parent can be said to repeat the signal.
-const REPEAT_WITHIN: Duration = Duration::from_secs(5);
+pub const REPEAT_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FailureId {
@@ -27,8 +27,19 @@ pub struct ResolvedStacks {
     pub first_fault: Option<(BootTime, i32)>,
     /// Has what comes from the capture: threads, modules, the fault. The recorder adds the rest.
     pub process: report::Process,
-    /// The job's files were not read.
-    pub is_nameless: bool,
+    pub quality: Quality,
+    /// They missed a deadline. Better ones may follow, or else [`super::Recorder::keep_stacks`].
+    pub will_be_retried: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Quality {
+    #[default]
+    Named,
+    /// The job's files could not be read.
+    Nameless,
+    /// They were not read, because too many like captures were waiting.
+    CrowdedOut,
 }
 
 #[derive(Clone, Debug)]
@@ -53,10 +64,13 @@ pub struct Failure {
     pub awaits_stacks: bool,
     /// When the recorder first heard of it, which is late if the collector was stopped.
     pub noticed: Option<BootTime>,
-    /// Kept for the diagnosis, as long as this may be the origin.
-    pub capture: Option<Arc<Capture>>,
+    pub will_be_retried: bool,
+    /// Only tells which it was: its bytes go once they are unwound.
+    pub capture: Option<Weak<Capture>>,
     pub findings: report::Process,
-    is_nameless: bool,
+    /// About how much memory `findings` take.
+    pub bytes: usize,
+    quality: Quality,
 }
 
 impl Failure {
@@ -78,7 +92,9 @@ impl Failure {
             noticed: None,
             capture: None,
             findings,
-            is_nameless: false,
+            bytes: 0,
+            will_be_retried: false,
+            quality: Quality::Named,
         }
     }
 
@@ -94,10 +110,42 @@ impl Failure {
         now.since(self.noticed.unwrap_or(now))
     }
 
-    /// SIGKILL and the GPU's failures are often not captured, and then nothing is missing.
     pub fn lacks_stacks(&self) -> bool {
+        self.awaits_stacks || self.quality == Quality::Nameless || self.was_crowded_out()
+    }
+
+    /// Its capture gave way to others, in the kernel or in the queue. SIGKILL and the GPU's failures
+    /// are often not captured, and then nothing is missing.
+    pub fn was_crowded_out(&self) -> bool {
         let is_fault = self.signal().is_some_and(|signal| signal != libc::SIGKILL);
-        self.awaits_stacks || self.is_nameless || is_fault && self.findings.threads.is_empty()
+        let has_none = is_fault && !self.awaits_stacks && self.findings.threads.is_empty();
+        has_none || self.quality == Quality::CrowdedOut
+    }
+
+    /// Whether both are kills, or the same signal with the same stack.
+    pub fn is_like(&self, other: &Self) -> bool {
+        fn places(failure: &Failure) -> impl Iterator<Item = impl PartialEq> {
+            let frames = failure.findings.threads.iter().take(1).flat_map(|it| &it.frames);
+            frames.map(|frame| (&frame.module, frame.offset, &frame.file, frame.line))
+        }
+        self.signal() == other.signal()
+            && (self.signal() == Some(libc::SIGKILL) || places(self).eq(places(other)))
+    }
+
+    /// Whether another process sent it the signal, or ended so that it got it.
+    pub fn was_sent(&self, process: &Process) -> bool {
+        let sent = self.signal().and_then(|signal| process.signals.get(&signal));
+        sent.is_some_and(|(_, sent)| {
+            sent.by_exit || sent.from.as_ref().is_some_and(|from| from.pid != process.pid)
+        })
+    }
+
+    /// Keeps only the first `threads` of its stacks.
+    pub fn trim(&mut self, threads: usize) {
+        if self.findings.threads.len() > threads {
+            self.findings.shed_threads(threads);
+            self.bytes = weight(&self.findings);
+        }
     }
 
     pub fn is_reservation(&self) -> bool {
@@ -107,12 +155,27 @@ impl Failure {
     /// False if it turns out to be no failure.
     pub fn add_stacks(&mut self, resolved: ResolvedStacks) -> bool {
         self.awaits_stacks = false;
-        (self.findings, self.is_nameless) = (resolved.process, resolved.is_nameless);
+        (self.quality, self.will_be_retried) = (resolved.quality, resolved.will_be_retried);
+        (self.bytes, self.findings) = (weight(&resolved.process), resolved.process);
         if let (Some((time, signal)), false) = (resolved.first_fault, self.is_reservation()) {
             (self.time, self.kind) = (time, Kind::Signal(signal));
         }
         !matches!(self.kind, Kind::ExitAfterFault)
     }
+}
+
+/// Each of the texts in a frame or a module is taken to be as long as a usual path.
+fn weight(process: &report::Process) -> usize {
+    const TEXT_BYTES: usize = 96;
+    const REGISTERS_BYTES: usize = 2048;
+    let frame = |it: &report::Frame| {
+        size_of_val(it) + it.function.as_ref().map_or(0, String::len) + 2 * TEXT_BYTES
+    };
+    let thread = |it: &report::Thread| REGISTERS_BYTES + it.frames.iter().map(frame).sum::<usize>();
+    let space = process.fault.as_ref().and_then(|fault| fault.address_space.as_ref());
+    process.threads.iter().map(thread).sum::<usize>()
+        + process.modules.len() * (size_of::<report::Module>() + TEXT_BYTES)
+        + space.map_or(0, |it| it.regions.len() * 2 * size_of::<report::Region>())
 }
 
 /// Whether a process that dies of this signal has failed.

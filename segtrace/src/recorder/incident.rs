@@ -6,19 +6,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::compose::{Incident, compose};
-use super::failure::{Failure, FailureId, Kind, ResolvedStacks};
+use super::failure::{Failure, FailureId, REPEAT_WITHIN, ResolvedStacks};
 use super::gpu::ShownStacks;
 use super::history::{Entry, History};
-use super::job::Job;
 use super::process::{Process, ProcessId};
 use super::tracker::Tracker;
 use crate::model::BootTime;
 
 /// How long a failed reservation waits for a fault to take its place, or to be made good.
-const SUSPICION: Duration = Duration::from_secs(3);
+pub const SUSPICION: Duration = Duration::from_secs(3);
 const QUIET: Duration = Duration::from_secs(2);
 /// A little under the promised 4 s, which include the writing.
-const STORE_WITHIN: Duration = Duration::from_millis(3750);
+pub const STORE_WITHIN: Duration = Duration::from_millis(3750);
 /// Launchers wait 30 s between SIGTERM and SIGKILL.
 const FALLOUT_WITHIN: Duration = Duration::from_secs(60);
 /// Later than this, a process that exits with 0 has simply finished its work.
@@ -27,10 +26,12 @@ const CLEAN_EXIT_WITHIN: Duration = Duration::from_secs(10);
 const GIVE_UP_WITHIN: Duration = Duration::from_secs(10);
 /// Gathers a burst of late fallout into one revision.
 const AMEND_AFTER: Duration = Duration::from_millis(500);
-/// The OOM killer marks its victim just after it has sent the signal.
-const OOM_MARK_WITHIN: Duration = Duration::from_millis(50);
+/// When the stacks of an incident take this much, later failures keep only their failing threads.
+const ALL_THREADS_BYTES: usize = 12 << 20;
+/// And from here on they keep none.
+const MOST_STACKS_BYTES: usize = 20 << 20;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IncidentId(u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,7 +40,7 @@ pub enum Stage {
     /// or if its stacks were late.
     #[default]
     Known,
-    /// To be stored; the report's `revision` says whether it has been before.
+    /// To be stored, or to amend what is stored.
     Settled,
 }
 
@@ -52,14 +53,35 @@ pub struct OpenIncident {
     pub history: History,
     pub call_stacks: ShownStacks,
     pub booted: Timestamp,
-    /// 0 until it is first stored.
-    pub revision: u32,
+    /// When it was last handed on to be stored.
+    settled_at: Option<BootTime>,
+    /// It was only counted, so no more is told of it.
+    pub is_repeat: bool,
     announced: Option<FailureId>,
     /// When the last thing happened that the stored report lacks.
-    changed_at: Option<BootTime>,
+    pub changed_at: Option<BootTime>,
 }
 
 impl OpenIncident {
+    pub fn new(tracker: &Tracker, root: ProcessId, origin: Failure, booted: Timestamp) -> Self {
+        let members = || tracker.processes.of_job(root);
+        let since = origin.time.back(tracker.window);
+        let mut incident = Self {
+            call_stacks: ShownStacks::choose(root, &origin, members(), since),
+            id: IncidentId(origin.id.number),
+            changed_at: Some(origin.time),
+            failures: vec![origin],
+            fallout: BTreeSet::new(),
+            history: tracker.history_of(root),
+            booted,
+            settled_at: None,
+            is_repeat: false,
+            announced: None,
+        };
+        members().for_each(|process| incident.on_end(process));
+        incident
+    }
+
     pub fn origin(&self) -> &Failure {
         &self.failures[0]
     }
@@ -78,7 +100,7 @@ impl OpenIncident {
     }
 
     pub fn record(&mut self, process: ProcessId, entry: &Entry) {
-        if self.revision == 0 || !entry.is_routine() {
+        if self.settled_at.is_none() || !entry.is_routine() {
             self.history.append(process, entry.clone());
         }
     }
@@ -102,11 +124,72 @@ impl OpenIncident {
             }
             return;
         };
+        let is_news = failure.awaits_stacks || failure.findings != resolved.process;
         failure.add_stacks(resolved);
+        if !is_news {
+            return;
+        }
         let time = failure.time;
+        self.keep_to_budget();
         // An origin that was told without its stacks is told again.
         self.announced.take_if(|announced| *announced == id);
         self.touch(time);
+    }
+
+    pub fn absorb(&mut self, failures: Vec<Failure>) {
+        if failures.is_empty() {
+            return;
+        }
+        for failure in failures {
+            if !failure.is_reservation() {
+                self.fallout.insert(failure.process);
+            }
+            self.touch(failure.time);
+            self.failures.push(failure);
+        }
+        self.choose_origin();
+        self.keep_to_budget();
+    }
+
+    fn keep_to_budget(&mut self) {
+        let mut bytes = 0;
+        for failure in self.failures.iter_mut().skip(1) {
+            match bytes {
+                ..ALL_THREADS_BYTES => {}
+                ALL_THREADS_BYTES..MOST_STACKS_BYTES => failure.trim(1),
+                _ => failure.trim(0),
+            }
+            bytes += failure.bytes;
+        }
+    }
+
+    /// The failures that would vanish with a repeat, though nothing traces them to it.
+    pub fn release_unrelated(&mut self, tracker: &Tracker) -> Vec<Failure> {
+        if !self.is_repeat {
+            return Vec::new();
+        }
+        let others = self.failures.split_off(1);
+        let is_unrelated = |failure: &Failure| {
+            let process = tracker.processes.get(failure.process);
+            process.is_some_and(|process| self.is_unrelated(failure, process, tracker))
+        };
+        let (released, kept): (Vec<_>, Vec<_>) = others.into_iter().partition(is_unrelated);
+        self.failures.extend(kept);
+        released
+    }
+
+    pub fn is_unrelated(&self, failure: &Failure, process: &Process, tracker: &Tracker) -> bool {
+        let origin = self.origin();
+        let gave_up = || {
+            let failed = tracker.processes.get(origin.process);
+            process.has_lost_a_peer_since(origin.time)
+                || process.program.environment.contains_key("WORLD_SIZE")
+                || failed.is_some_and(|failed| failed.ancestors.contains(&process.id))
+        };
+        let follows = failure.process == origin.process
+            || failure.was_sent(process)
+            || failure.signal() == Some(libc::SIGABRT) && gave_up();
+        is_candidate(failure) && !failure.lacks_stacks() && !follows && !failure.is_like(origin)
     }
 
     pub fn touch(&mut self, time: BootTime) {
@@ -129,20 +212,15 @@ impl OpenIncident {
         {
             return false;
         }
-        if self.revision == 0 && delay <= STORE_WITHIN {
+        if self.settled_at.is_none() && delay <= STORE_WITHIN {
             return true;
         }
-        let told_to = failure.signal().and_then(|signal| process.signals.get(&signal)).is_some_and(
-            |(_, sent)| {
-                sent.by_exit || sent.from.as_ref().is_some_and(|from| from.pid != process.pid)
-            },
-        );
-        let lost_peer = process.lost_peer.is_some_and(|time| time >= self.time());
+        let lost_peer = process.has_lost_a_peer_since(self.time());
         let gave_up =
             failure.signal() == Some(libc::SIGABRT) && (lost_peer || delay <= GIVE_UP_WITHIN);
         let is_fallout = delay <= QUIET
             || !failure.may_be_origin
-            || told_to
+            || failure.was_sent(process)
             || gave_up
             || self.involves(process.id);
         is_fallout
@@ -152,7 +230,7 @@ impl OpenIncident {
 
     /// A handler can keep the first fault from ending its process until after a second has.
     fn choose_origin(&mut self) {
-        if self.revision == 0 && !self.origin().is_reservation() {
+        if self.settled_at.is_none() && !self.origin().is_reservation() {
             let rank = |failure: &Failure| (!is_candidate(failure), failure.time);
             self.failures.sort_by_key(rank);
         }
@@ -162,35 +240,53 @@ impl OpenIncident {
         self.awaits_failures_stacks() || !self.call_stacks.is_complete()
     }
 
-    fn awaits_failures_stacks(&self) -> bool {
+    pub fn awaits_failures_stacks(&self) -> bool {
         self.failures.iter().any(|failure| failure.awaits_stacks)
     }
 
-    /// Tells its origin if that is news, and stores it if that is `due`.
-    fn advance(
+    pub fn is_busy(&self) -> bool {
+        self.changed_at.is_some() || self.awaits_stacks()
+    }
+
+    /// Tells its origin if that is news, and has it stored if that is `due`.
+    pub fn advance(
         &mut self,
         tracker: &Tracker,
         root: ProcessId,
-        due: bool,
+        due: Option<BootTime>,
         reached: &mut Vec<Incident>,
     ) {
+        if self.is_repeat {
+            self.changed_at = None;
+            return;
+        }
         let origin = self.origin();
-        if self.announced != Some(origin.id) && (due || !origin.awaits_stacks) {
+        if self.announced != Some(origin.id) && (due.is_some() || !origin.awaits_stacks) {
             self.announced = Some(origin.id);
             reached.extend(compose(tracker, root, self, Stage::Known));
         }
-        if due {
-            self.revision += 1;
-            self.changed_at = None;
-            self.failures.iter_mut().skip(1).for_each(|failure| failure.capture = None);
+        if due.is_some() {
+            (self.settled_at, self.changed_at) = (due, None);
             reached.extend(compose(tracker, root, self, Stage::Settled));
         }
     }
 
-    fn is_due(&self, now: BootTime, job_ended: bool) -> bool {
+    /// Whether nothing more can be told of it. `is_over` if no more of its job can be fallout.
+    pub fn can_close(&self, now: BootTime, is_over: bool, is_crowded: bool) -> bool {
+        let is_pending = |failure: &Failure| failure.awaits_stacks || failure.will_be_retried;
+        // A wrapper may yet repeat the signal, or the incident be found a repeat.
+        let has_had_grace = is_crowded && self.failures.len() == 1
+            || self.settled_at.is_some_and(|settled| now.since(settled) > REPEAT_WITHIN);
+        self.changed_at.is_none()
+            && !self.failures.iter().any(is_pending)
+            && has_had_grace
+            && (is_over || now.since(self.time()) > FALLOUT_WITHIN)
+    }
+
+    pub fn is_due(&self, now: BootTime, job_ended: bool) -> bool {
         let Some(changed_at) = self.changed_at else { return false };
         let complete = !self.awaits_stacks();
-        if self.revision == 0 {
+        if self.settled_at.is_none() {
             let is_late = now.since(self.time()) >= STORE_WITHIN;
             self.origin().known_for(now) >= STORE_WITHIN
                 || complete && (is_late || job_ended || now.since(changed_at) >= QUIET)
@@ -200,145 +296,6 @@ impl OpenIncident {
     }
 }
 
-fn is_candidate(failure: &Failure) -> bool {
+pub fn is_candidate(failure: &Failure) -> bool {
     failure.may_be_origin && !failure.is_reservation()
-}
-
-impl Job {
-    /// With `last`, nothing more is waited for.
-    pub fn poll(
-        &mut self,
-        tracker: &Tracker,
-        now: BootTime,
-        booted: Timestamp,
-        last: bool,
-    ) -> Vec<Incident> {
-        let mut reached = Vec::new();
-        self.failures.iter_mut().for_each(|failure| _ = failure.noticed.get_or_insert(now));
-        self.clear_suspects(tracker);
-        for mut incident in self.earlier.extract_if(.., |it| !it.awaits_failures_stacks()) {
-            incident.advance(tracker, self.root, true, &mut reached);
-        }
-        loop {
-            self.absorb_failures(tracker);
-            let next = self.next_origin(tracker, now, last);
-            self.advance(tracker, now, last || next.is_some(), &mut reached);
-            let Some(origin) = next.map(|index| self.failures.remove(index)) else { break };
-            self.open_incident(tracker, origin, booted);
-        }
-        if self.failures.iter().all(|failure| !failure.may_be_origin && !failure.awaits_stacks) {
-            self.failures.clear();
-        }
-        self.incident.take_if(|incident| {
-            incident.changed_at.is_none()
-                && !incident.awaits_failures_stacks()
-                && now.since(incident.time()) > FALLOUT_WITHIN
-        });
-        reached
-    }
-
-    pub fn is_busy(&self) -> bool {
-        let unfinished =
-            |incident: &OpenIncident| incident.changed_at.is_some() || incident.awaits_stacks();
-        !self.failures.is_empty()
-            || !self.earlier.is_empty()
-            || self.incident.as_ref().is_some_and(unfinished)
-    }
-
-    /// A job that ends well has coped with whatever it was short of.
-    fn clear_suspects(&mut self, tracker: &Tracker) {
-        let root = tracker.processes.get(self.root);
-        let Some(ended) =
-            root.and_then(|root| root.ended).filter(|ended| ended.exit_code() == Some(0))
-        else {
-            return;
-        };
-        if !self.failures.iter().any(is_candidate) {
-            self.failures.retain(|failure| !failure.is_reservation() || failure.time > ended.time);
-        }
-    }
-
-    fn absorb_failures(&mut self, tracker: &Tracker) {
-        let Some(incident) = &mut self.incident else { return };
-        let is_taken = |failure: &mut Failure| {
-            !matches!(failure.kind, Kind::ExitAfterFault)
-                && tracker
-                    .processes
-                    .get(failure.process)
-                    .is_some_and(|process| incident.takes(failure, process))
-        };
-        let taken: Vec<Failure> = self.failures.extract_if(.., is_taken).collect();
-        for failure in taken {
-            if !failure.is_reservation() {
-                incident.fallout.insert(failure.process);
-            }
-            incident.touch(failure.time);
-            incident.failures.push(failure);
-        }
-        incident.choose_origin();
-    }
-
-    /// The failure that begins a new incident, once nothing can change that.
-    fn next_origin(&self, tracker: &Tracker, now: BootTime, last: bool) -> Option<usize> {
-        let earliest = |wanted: fn(&Failure) -> bool| {
-            self.failures
-                .iter()
-                .enumerate()
-                .filter(|(_, failure)| wanted(failure))
-                .min_by_key(|(_, failure)| failure.time)
-        };
-        let fatal = earliest(is_candidate);
-        let suspect = earliest(Failure::is_reservation).filter(|(_, suspect)| {
-            fatal.is_none_or(|(_, fatal)| fatal.time.since(suspect.time) > SUSPICION)
-        });
-        let (index, failure) = suspect.or(fatal)?;
-        let wait = match failure.kind {
-            Kind::ExitAfterFault => return None,
-            Kind::Reservation(_) if !tracker.has_ended(self.root) => SUSPICION,
-            Kind::Signal(libc::SIGKILL) => OOM_MARK_WITHIN,
-            _ => Duration::ZERO,
-        };
-        let ready = now.since(failure.time) >= wait
-            && (!failure.awaits_stacks || failure.known_for(now) >= STORE_WITHIN);
-        (ready || last).then_some(index)
-    }
-
-    fn open_incident(&mut self, tracker: &Tracker, origin: Failure, booted: Timestamp) {
-        let members = || tracker.processes.all().filter(|process| process.belongs_to(self.root));
-        let since = origin.time.back(tracker.window);
-        let mut incident = OpenIncident {
-            call_stacks: ShownStacks::choose(self.root, &origin, members(), since),
-            id: IncidentId(origin.id.number),
-            changed_at: Some(origin.time),
-            failures: vec![origin],
-            fallout: BTreeSet::new(),
-            history: tracker.history_of(self.root),
-            booted,
-            revision: 0,
-            announced: None,
-        };
-        members().for_each(|process| incident.on_end(process));
-        self.earlier
-            .extend(self.incident.replace(incident).filter(OpenIncident::awaits_failures_stacks));
-    }
-
-    /// With `force`, what is known is stored now.
-    fn advance(
-        &mut self,
-        tracker: &Tracker,
-        now: BootTime,
-        force: bool,
-        reached: &mut Vec<Incident>,
-    ) {
-        let Some(incident) =
-            self.incident.as_mut().filter(|incident| incident.changed_at.is_some())
-        else {
-            return;
-        };
-        // An exit from a handler may turn out to be the earlier failure.
-        let undecided =
-            self.failures.iter().any(|failure| matches!(failure.kind, Kind::ExitAfterFault));
-        let due = force || incident.is_due(now, !undecided && tracker.has_ended(self.root));
-        incident.advance(tracker, self.root, due, reached);
-    }
 }

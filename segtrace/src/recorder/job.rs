@@ -10,13 +10,14 @@ pub struct Job {
     pub failures: Vec<Failure>,
     /// The latest, while fallout can still come.
     pub incident: Option<OpenIncident>,
-    /// Those before it that wait for stacks.
+    /// Those before it, while they may still change.
     pub earlier: Vec<OpenIncident>,
+    pub has_ended: bool,
 }
 
 impl Job {
     pub fn new(root: ProcessId) -> Self {
-        Self { root, failures: Vec::new(), incident: None, earlier: Vec::new() }
+        Self { root, failures: Vec::new(), incident: None, earlier: Vec::new(), has_ended: false }
     }
 
     pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
@@ -35,7 +36,17 @@ impl Job {
         self.failures.iter().chain(self.incidents().flat_map(|incident| &incident.failures))
     }
 
-    fn incidents(&self) -> impl Iterator<Item = &OpenIncident> {
+    pub fn incidents_mut(&mut self) -> impl Iterator<Item = &mut OpenIncident> {
+        self.earlier.iter_mut().chain(&mut self.incident)
+    }
+
+    pub fn failure_mut(&mut self, id: FailureId) -> Option<&mut Failure> {
+        let incidents = self.earlier.iter_mut().chain(&mut self.incident);
+        let taken = incidents.flat_map(|incident| &mut incident.failures);
+        self.failures.iter_mut().chain(taken).find(|failure| failure.id == id)
+    }
+
+    pub fn incidents(&self) -> impl Iterator<Item = &OpenIncident> {
         self.earlier.iter().chain(&self.incident)
     }
 
@@ -49,6 +60,17 @@ impl Job {
     pub fn incident_of(&mut self, process: &Process) -> Option<&mut OpenIncident> {
         let incident = self.incident.as_mut()?;
         (process.belongs_to(self.root) || incident.involves(process.id)).then_some(incident)
+    }
+
+    /// Whether a failure in a job within this one, such as a notebook's kernel, follows from one here.
+    pub fn has_led_to(&self, failure: &Failure, process: &Process) -> bool {
+        let leads_to_it = |earlier: &Failure| {
+            process.ancestors.contains(&earlier.process)
+                || process.id == earlier.process
+                || failure.signal() == Some(libc::SIGABRT)
+                    && process.has_lost_a_peer_since(earlier.time)
+        };
+        !failure.may_be_origin || self.all_failures().any(leads_to_it)
     }
 
     /// Whether a failure of one of its processes could be fallout of what has failed already.

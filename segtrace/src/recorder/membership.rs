@@ -1,7 +1,7 @@
 //! Which job a process belongs to.
 //!
 //! A named job is its root and all that descends from it. On a whole host nobody names the jobs, and
-//! they can lie within each other, as a notebook server's kernels do.
+//! they can lie within each other, as a notebook server's kernels do. There a job is one user's.
 
 use super::process::{Process, ProcessId, Processes};
 
@@ -12,8 +12,12 @@ impl Process {
     pub fn belongs_to(&self, root: ProcessId) -> bool {
         match self.named_root {
             Some(named) => named == root,
-            None => self.id == root || self.ancestors.contains(&root),
+            None => self.id == root || self.own_ancestors().any(|id| id == root),
         }
+    }
+
+    fn own_ancestors(&self) -> impl Iterator<Item = ProcessId> {
+        self.ancestors.iter().copied().take_while(|&id| Some(id) != self.foreign_ancestor)
     }
 
     fn is_started_by_torchrun(&self, parent: &Process) -> bool {
@@ -24,13 +28,13 @@ impl Process {
 }
 
 impl Processes {
-    /// The topmost Python or CUDA process in the same session, or else the process itself.
+    /// The topmost Python or CUDA process of the same user and session, or else the process itself.
     pub fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
         if let Some(named) = process.named_root {
             return self.get(named).unwrap_or(process);
         }
         let (mut root, mut below, mut session) = (process, process, process.identity.session);
-        for ancestor in process.ancestors.iter().filter_map(|&id| self.get(id)) {
+        for ancestor in process.own_ancestors().filter_map(|id| self.get(id)) {
             if ancestor.has_runtime && below.is_started_by_torchrun(ancestor) {
                 session = ancestor.identity.session;
             }

@@ -5,7 +5,7 @@
 mod activity;
 mod address_space;
 mod compose;
-mod cuts;
+mod describe;
 mod events;
 mod failure;
 mod following;
@@ -13,8 +13,10 @@ mod gpu;
 mod history;
 mod incident;
 mod job;
+mod losses;
 mod membership;
 mod process;
+mod progress;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -24,9 +26,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use activity::usage;
-pub use address_space::Unmapped;
-pub use compose::{Incident, Snapshot};
-pub use failure::{FailureId, ResolvedStacks};
+pub use compose::{Incident, JobRecord};
+pub use failure::{FailureId, Quality, ResolvedStacks};
 pub use following::Following;
 pub use incident::{IncidentId, Stage};
 use jiff::Timestamp;
@@ -38,6 +39,9 @@ use crate::model::BootTime;
 use crate::model::capture::Capture;
 use crate::model::event::JobId;
 use crate::model::files::InUse;
+
+/// With more jobs than this that have failed, those that have ended are forgotten once stored.
+const MOST_FAILED_JOBS: usize = 128;
 
 pub struct Recorder {
     tracker: Tracker,
@@ -81,6 +85,41 @@ impl Recorder {
         }
     }
 
+    /// No better stacks will come for this failure.
+    pub fn keep_stacks(&mut self, id: FailureId) {
+        if let Some(failure) = self.jobs.get_mut(&id.job).and_then(|job| job.failure_mut(id)) {
+            failure.will_be_retried = false;
+        }
+    }
+
+    /// The incident is counted and not stored. Failures that it had taken in for no better reason
+    /// than their time become incidents of their own.
+    pub fn note_repeat(&mut self, id: IncidentId) {
+        let mut incidents = self.jobs.values_mut().flat_map(Job::incidents_mut);
+        if let Some(incident) = incidents.find(|incident| incident.id == id) {
+            incident.is_repeat = true;
+            // The next poll has work to do.
+            incident.touch(incident.time());
+        }
+    }
+
+    /// Those of which more may be told.
+    pub fn open_incidents(&self) -> HashSet<IncidentId> {
+        self.jobs.values().flat_map(Job::incidents).map(|incident| incident.id).collect()
+    }
+
+    /// Gives the sampled process, and the root of its job.
+    pub fn note_sample(
+        &mut self,
+        sample: &Capture,
+        time: BootTime,
+    ) -> Option<(&Process, &Process)> {
+        let process = self.tracker.processes.live_with_pid_mut(sample.pid)?;
+        process.note_dumpability(sample.not_dumpable, time);
+        let process = self.live_process(sample.pid)?;
+        Some((process, self.root_of(process)))
+    }
+
     /// The incidents that have reached a new stage. `booted` turns boot time into wall time.
     pub fn poll(&mut self, now: BootTime, booted: Timestamp) -> Vec<Incident> {
         self.advance(now, booted, false)
@@ -94,7 +133,11 @@ impl Recorder {
     fn advance(&mut self, now: BootTime, booted: Timestamp, last: bool) -> Vec<Incident> {
         let jobs = self.jobs.values_mut();
         let reached = jobs.flat_map(|job| job.poll(&self.tracker, now, booted, last)).collect();
-        self.jobs.retain(|_, job| job.all_failures().next().is_some());
+        let is_crowded = self.jobs.len() > MOST_FAILED_JOBS;
+        self.jobs.retain(|_, job| {
+            job.close_finished(now, is_crowded);
+            job.all_failures().next().is_some()
+        });
         reached
     }
 
@@ -110,7 +153,7 @@ impl Recorder {
         since: BootTime,
         now: BootTime,
         booted: Timestamp,
-    ) -> Option<Snapshot> {
+    ) -> Option<JobRecord> {
         compose::snapshot(&self.tracker, root, since..now, booted)
     }
 

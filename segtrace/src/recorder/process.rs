@@ -25,12 +25,14 @@ pub struct Process {
     pub identity: Identity,
     /// Its user or group has changed since its fork or exec.
     pub changed_user: bool,
-    /// The group that it had before an exec gave it another, as that of a set-group-id program does.
-    pub callers_gid: Option<u32>,
+    /// Before this it was another user's, or not dumpable.
+    pub own_since: BootTime,
     pub program: Arc<Program>,
     /// Nearest first: those that were alive when it was forked, and any that may be its job's
     /// root. Reparenting does not change them.
     pub ancestors: Vec<ProcessId>,
+    /// The nearest of them that is another user's. Unless it is named, no job reaches past that.
+    pub foreign_ancestor: Option<ProcessId>,
     /// The root of its job, where the user named that.
     pub named_root: Option<ProcessId>,
     /// It was running before it was watched.
@@ -73,10 +75,10 @@ impl Ended {
 }
 
 impl Process {
-    pub fn start_program(&mut self, identity: Identity, program: Program) {
-        let callers_gid = self.callers_gid.unwrap_or(self.identity.gid);
-        let is_lent = identity.uid == self.identity.uid && identity.gid != callers_gid;
-        self.callers_gid = is_lent.then_some(callers_gid);
+    fn start_program(&mut self, identity: Identity, program: Program, time: BootTime) {
+        if identity.uid != self.identity.uid || self.had_other_rights() {
+            self.own_since = time;
+        }
         self.changed_user = false;
         self.identity = Identity { parent_pid: self.identity.parent_pid, ..identity };
         self.program = Arc::new(program);
@@ -93,14 +95,39 @@ impl Process {
         }
     }
 
+    pub fn note_dumpability(&mut self, not_dumpable: bool, time: BootTime) {
+        if std::mem::replace(&mut self.identity.not_dumpable, not_dumpable) && !not_dumpable {
+            self.own_since = time;
+        }
+    }
+
+    /// From when on `reader` may see what it did and held, if at all.
+    pub fn visible_to(&self, reader: u32) -> Option<BootTime> {
+        match reader {
+            0 => Some(BootTime::default()),
+            _ => {
+                (self.identity.uid == reader && !self.had_other_rights()).then_some(self.own_since)
+            }
+        }
+    }
+
+    /// The user who may read a report about it, beside root.
+    pub fn reader(&self) -> u32 {
+        if self.had_other_rights() { 0 } else { self.identity.uid }
+    }
+
     /// Whether it may hold what its user may not see.
     pub fn had_other_rights(&self) -> bool {
-        self.changed_user || self.callers_gid.is_some()
+        self.changed_user || self.identity.not_dumpable
     }
 
     /// Those that may pass on its fate: its parent, and the next, as `sudo` has a monitor between.
     pub fn parents(&self) -> &[ProcessId] {
         self.ancestors.get(..2).unwrap_or(&self.ancestors)
+    }
+
+    pub fn has_lost_a_peer_since(&self, time: BootTime) -> bool {
+        self.lost_peer.is_some_and(|lost| lost >= time)
     }
 
     pub fn was_alive_since(&self, time: BootTime) -> bool {
@@ -140,15 +167,33 @@ impl Processes {
             process.ancestors = kept.copied().take(MOST_ANCESTORS).collect();
             if forked {
                 process.has_runtime = parent.has_runtime;
-                process.callers_gid =
-                    parent.callers_gid.filter(|_| identity.uid == parent.identity.uid);
                 process.program = Arc::clone(&parent.program);
                 process.address_space = parent.address_space.for_child();
             }
         }
+        process.foreign_ancestor = self.foreign_ancestor(&process, identity.uid);
         process.identity = identity;
         self.live.insert(pid, process.id);
         self.by_id.entry(process.id).or_insert(process)
+    }
+
+    pub fn start_program(
+        &mut self,
+        id: ProcessId,
+        identity: Identity,
+        program: Program,
+        time: BootTime,
+    ) -> Option<()> {
+        let foreign_ancestor = self.foreign_ancestor(self.get(id)?, identity.uid);
+        let process = self.get_mut(id)?;
+        process.foreign_ancestor = foreign_ancestor;
+        process.start_program(identity, program, time);
+        Some(())
+    }
+
+    fn foreign_ancestor(&self, process: &Process, uid: u32) -> Option<ProcessId> {
+        let is_foreign = |id: &ProcessId| self.get(*id).is_some_and(|it| it.identity.uid != uid);
+        process.ancestors.iter().copied().find(is_foreign)
     }
 
     pub fn end(&mut self, pid: u32, time: BootTime, status: Option<i32>) -> Option<&Process> {
@@ -184,6 +229,12 @@ impl Processes {
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Process> {
         self.by_id.values()
+    }
+
+    /// The job's processes, its root first.
+    pub fn of_job(&self, root: ProcessId) -> impl Iterator<Item = &Process> {
+        let since_root = self.by_id.range(root..).map(|(_, process)| process);
+        since_root.filter(move |process| process.belongs_to(root))
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Process> {

@@ -8,6 +8,7 @@ use segtrace_common::FileKey;
 use super::activity::SocketOwners;
 use super::following::Following;
 use super::history::History;
+use super::losses::Losses;
 use super::process::{ProcessId, Processes};
 use crate::model::BootTime;
 
@@ -19,6 +20,7 @@ pub struct Tracker {
     /// By the root of the job, so that one job's flood costs no other its history.
     pub histories: BTreeMap<ProcessId, History>,
     pub sockets: SocketOwners,
+    pub losses: Losses,
     /// The files that are a Python interpreter or a CUDA library.
     pub runtimes: HashSet<FileKey>,
     /// The pids for which it may have changed whether they are followed.
@@ -34,6 +36,7 @@ impl Tracker {
             processes: Processes::default(),
             histories: BTreeMap::new(),
             sockets: SocketOwners::default(),
+            losses: Losses::default(),
             runtimes: HashSet::new(),
             unsettled: HashSet::new(),
         }
@@ -43,7 +46,7 @@ impl Tracker {
     /// others, so its events are looked for in the histories above and below the root too.
     pub fn history_of(&self, root: ProcessId) -> History {
         let above = self.processes.get(root).map_or(&[][..], |root| &root.ancestors);
-        let members = self.processes.all().filter(|process| process.belongs_to(root));
+        let members = self.processes.of_job(root);
         let members: HashSet<ProcessId> = members.map(|process| process.id).collect();
         let mut history = self.histories.get(&root).cloned().unwrap_or_default();
         let others = above.iter().chain(&members).filter(|&&id| id != root);
@@ -55,6 +58,6 @@ impl Tracker {
     }
 
     pub fn has_ended(&self, root: ProcessId) -> bool {
-        !self.processes.live().any(|process| process.belongs_to(root))
+        self.processes.of_job(root).all(|process| process.ended.is_some())
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Count, Thread, Usage};
+use super::{Address, AddressSpace, Count, Thread, Usage};
 
 /// The first fault or abort, never its re-raise.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +28,12 @@ pub struct Fault {
     pub abort_message: Option<String>,
     /// The C++ exception that was in flight at an abort.
     pub exception: Option<Exception>,
+    /// For an origin's SIGILL: what the processor can do, as `/proc/cpuinfo` has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_flags: Option<String>,
+    /// For an origin's fault, unless it is SIGABRT.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address_space: Option<AddressSpace>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 //! These types are the JSON contract. Keys may be added; none is renamed, removed or given another
 //! meaning. Every view is made from a [`Report`] alone.
 
+mod address_space;
 #[cfg(test)]
 pub mod build;
 mod fault;
@@ -22,6 +23,7 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
+pub use address_space::*;
 pub use fault::*;
 pub use gpu::*;
 pub use host::*;
@@ -97,6 +99,10 @@ impl Report {
     /// The origin, then the fallout, then the others.
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         std::iter::once(&self.origin).chain(&self.fallout).chain(&self.others)
+    }
+
+    pub fn processes_mut(&mut self) -> impl Iterator<Item = &mut Process> {
+        std::iter::once(&mut self.origin).chain(&mut self.fallout).chain(&mut self.others)
     }
 
     /// False for the recording of a live job, whose `origin` is the job's root.

@@ -50,6 +50,9 @@ pub struct Process {
     pub forked: bool,
     /// In another PID namespace than segtrace.
     pub in_container: bool,
+    /// Tells its container from every other of this boot. It is not in the files.
+    #[serde(skip)]
+    pub container: u64,
     /// The fault or kill, even if a handler then exited.
     pub signal: Option<String>,
     /// When it faulted, was killed or failed to reserve memory.

@@ -29,11 +29,13 @@ impl Report {
 }
 
 impl Process {
-    fn shed_threads(&mut self, keep: usize) -> usize {
+    pub fn shed_threads(&mut self, keep: usize) -> usize {
         let shed = self.threads.drain(keep.min(self.threads.len())..).len();
+        self.threads.shrink_to_fit();
         self.missing_threads += shed as u32;
         if keep == 0 {
-            self.modules.clear();
+            self.modules = Vec::new();
+            self.fault.iter_mut().for_each(|fault| fault.address_space = None);
         }
         shed
     }

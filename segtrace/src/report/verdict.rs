@@ -22,6 +22,10 @@ pub struct Verdict {
     /// death says nothing about it, as for a kill.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub place: Vec<String>,
+    /// Only for a kill, a shortage or the like, whose signature tells little. It is the same for
+    /// the same scheduler's job, container and command line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub scope: String,
     /// The script, module or executable that the job ran.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub program: String,

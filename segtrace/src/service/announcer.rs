@@ -8,12 +8,13 @@ use super::metrics::Counters;
 use super::notice::{Notice, Outcome};
 use super::on_incident::Hook;
 use super::say;
-use crate::collector::publisher::REMEMBERED;
 use crate::model::BootTime;
-use crate::recorder::{Incident, IncidentId};
+use crate::recorder::IncidentId;
 
 /// The cause may change with the stacks, so they are waited for. They may also never come.
 const STACKS_WITHIN: Duration = Duration::from_secs(30);
+/// Incidents that may be told of again.
+const REMEMBERED: usize = 8192;
 /// A crash loop must not fill the log.
 const REPEAT_LINES_A_MINUTE: u32 = 60;
 
@@ -39,20 +40,19 @@ impl Announcer {
     }
 
     /// Takes each revision of an incident.
-    pub fn take(&mut self, incident: &Incident, outcome: Outcome, now: BootTime) {
-        if let Some(&was_stored) = self.announced.get(&incident.id) {
-            if !was_stored && matches!(outcome, Outcome::Stored(_)) {
-                self.announce(incident.id, &Notice::new(&incident.report, outcome), now);
+    pub fn take(&mut self, id: IncidentId, notice: Notice, awaits_stacks: bool, now: BootTime) {
+        if let Some(&was_stored) = self.announced.get(&id) {
+            if !was_stored && matches!(notice.outcome, Outcome::Stored(_)) {
+                self.announce(id, &notice, now);
             }
             return;
         }
-        let notice = Notice::new(&incident.report, outcome);
-        let earlier = self.waiting.remove(&incident.id);
-        if incident.awaits_stacks {
+        let earlier = self.waiting.remove(&id);
+        if awaits_stacks {
             let deadline = earlier.map_or(now + STACKS_WITHIN, |(deadline, _)| deadline);
-            self.waiting.insert(incident.id, (deadline, notice));
+            self.waiting.insert(id, (deadline, notice));
         } else {
-            self.announce(incident.id, &notice, now);
+            self.announce(id, &notice, now);
         }
     }
 
@@ -111,7 +111,6 @@ mod tests {
     use clap::{Args, FromArgMatches};
 
     use super::*;
-    use crate::recorder::Stage;
     use crate::report::{Cause, Report};
     use crate::service::on_incident::OnIncident;
 
@@ -119,16 +118,10 @@ mod tests {
         BootTime::default() + Duration::from_secs(seconds)
     }
 
-    fn revision(cause: Cause, awaits_stacks: bool) -> Incident {
+    fn notice(cause: Cause, outcome: Outcome) -> Notice {
         let mut report = Report::default();
         report.verdict.cause = cause;
-        Incident {
-            stage: Stage::Settled,
-            report,
-            awaits_stacks,
-            lacks_stacks: awaits_stacks,
-            ..Incident::default()
-        }
+        Notice::new(&report, outcome)
     }
 
     fn counted(announcer: &Announcer) -> [u64; 2] {
@@ -139,10 +132,15 @@ mod tests {
     #[test]
     fn waits_for_the_stacks_and_ignores_amendments() {
         let mut announcer = Announcer::new(Counters::new(), None);
-        announcer.take(&revision(Cause::Abort, true), Outcome::Error, at(1));
+        announcer.take(IncidentId::default(), notice(Cause::Abort, Outcome::Error), true, at(1));
         announcer.release(at(2), false);
         for _ in 0..2 {
-            announcer.take(&revision(Cause::Assertion, false), Outcome::Error, at(3));
+            announcer.take(
+                IncidentId::default(),
+                notice(Cause::Assertion, Outcome::Error),
+                false,
+                at(3),
+            );
         }
         announcer.release(at(4), true);
         assert_eq!(counted(&announcer), [0, 1]);
@@ -153,7 +151,12 @@ mod tests {
     fn does_not_wait_for_ever() {
         for (now, all) in [(at(31), false), (at(2), true)] {
             let mut announcer = Announcer::new(Counters::new(), None);
-            announcer.take(&revision(Cause::Abort, true), Outcome::Error, at(1));
+            announcer.take(
+                IncidentId::default(),
+                notice(Cause::Abort, Outcome::Error),
+                true,
+                at(1),
+            );
             assert_eq!(announcer.next_deadline(), Some(at(31)));
             announcer.release(now, all);
             assert_eq!((counted(&announcer), announcer.next_deadline()), ([1, 0], None));
@@ -176,7 +179,12 @@ mod tests {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
             runtime.unwrap().block_on(async {
                 for outcome in [first, Outcome::Stored(report.clone()), Outcome::Stored(report)] {
-                    announcer.take(&revision(Cause::Abort, false), outcome, at(1));
+                    announcer.take(
+                        IncidentId::default(),
+                        notice(Cause::Abort, outcome),
+                        false,
+                        at(1),
+                    );
                 }
                 hook.finish().await;
             });

@@ -9,4 +9,4 @@ pub mod supervisor;
 
 pub use announcer::Announcer;
 pub use log::say;
-pub use notice::Outcome;
+pub use notice::{Notice, Outcome};

@@ -6,6 +6,7 @@
 
 pub mod debug_files;
 mod fault;
+mod file_cache;
 mod fold;
 mod imports;
 mod modules;
@@ -18,15 +19,17 @@ mod tests;
 mod unwind;
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use segtrace_common::{Stop, Trigger};
 use serde::{Deserialize, Serialize};
 
+pub use self::file_cache::FileCache;
 pub use self::modules::Modules;
 use self::python::Python;
 pub use self::python::{lines as python_lines, objects as python_objects};
 use self::symbols::Symbols;
-pub use self::symbols::{Depth, build_id_of, name_later};
+pub use self::symbols::{DWARF_PATIENCE, Depth, build_id_of, name_later};
 pub use self::unwind::Unwinder;
 use self::unwind::{PhysicalFrame, Walk};
 use crate::arch::registers;
@@ -43,6 +46,8 @@ pub struct Stacks {
     pub first_fault: Option<FirstFault>,
     pub python: Option<report::Python>,
     pub without_files: bool,
+    /// A file or its debug information took too long, so another try may tell more.
+    pub is_late: bool,
 }
 
 /// The fault or abort that began the failure, never its re-raise.
@@ -73,16 +78,33 @@ struct Entry {
 
 /// Reads the job's files, so it may hang or die of SIGBUS: call it in a worker process.
 pub fn resolve(capture: &Capture, files: &JobFiles) -> Stacks {
-    resolve_with(capture, Ok(files))
+    resolve_cached(capture, files, &mut FileCache::default(), DWARF_PATIENCE)
+}
+
+/// Like [`resolve`], with the `patience` to wait for source lines.
+pub fn resolve_cached(
+    capture: &Capture,
+    files: &JobFiles,
+    cache: &mut FileCache,
+    patience: Duration,
+) -> Stacks {
+    let began = Instant::now();
+    let modules = Modules::with_contents(capture, Ok(files), |file| cache.contents_of(file));
+    cache.prune(began);
+    resolve_with(capture, Ok(files), &modules, patience)
 }
 
 /// What can be said with no I/O at all: each frame has its module, its offset and `why`.
 pub fn resolve_without_files(capture: &Capture, why: &str) -> Stacks {
-    resolve_with(capture, Err(why))
+    resolve_with(capture, Err(why), &Modules::new(capture, Err(why)), DWARF_PATIENCE)
 }
 
-fn resolve_with(capture: &Capture, files: Result<&JobFiles, &str>) -> Stacks {
-    let modules = &Modules::new(capture, files);
+fn resolve_with<'a>(
+    capture: &'a Capture,
+    files: Result<&'a JobFiles, &'a str>,
+    modules: &'a Modules<'a>,
+    patience: Duration,
+) -> Stacks {
     let mut unwinder = Unwinder::new(modules);
     let failure = fault::choose(capture, &mut unwinder);
     let leader = match &failure {
@@ -98,7 +120,7 @@ fn resolve_with(capture: &Capture, files: Result<&JobFiles, &str>) -> Stacks {
 
     let walks: Vec<Walk> =
         threads.iter().map(|thread| unwinder.walk(&start_of(thread), &capture.memory)).collect();
-    let symbols = Symbols::look_up(modules, &walks, Depth::Lines);
+    let symbols = Symbols::look_up_within(modules, &walks, Depth::Lines, patience);
     let mut python = Python::find(capture, modules, files.ok(), &walks);
     let threads = threads.into_iter().zip(walks).map(|(thread, walk)| {
         let complete = walk.complete;
@@ -120,15 +142,19 @@ fn resolve_with(capture: &Capture, files: Result<&JobFiles, &str>) -> Stacks {
         imports::name_calls(&mut failing.frames, modules);
         packages::identify(&mut listed, failing, files);
     }
+    let first_fault = failure.map(|failure| {
+        let (tid, stop) = (failure.thread.tid, *failure.stop);
+        let address_space = (stop.info.signal != libc::SIGABRT)
+            .then(|| fault::address_space(capture, tid, &listed));
+        let details = fault::describe(capture, modules, &failure);
+        FirstFault { tid, stop, details: report::Fault { address_space, ..details } }
+    });
     Stacks {
         threads,
         python: python.as_ref().map(Python::report),
         modules: listed,
         without_files: files.is_err(),
-        first_fault: failure.map(|failure| FirstFault {
-            tid: failure.thread.tid,
-            stop: *failure.stop,
-            details: fault::describe(capture, modules, &failure),
-        }),
+        is_late: symbols.is_late || files.is_ok_and(|files| !files.hung_devices.is_empty()),
+        first_fault,
     }
 }

@@ -1,8 +1,8 @@
 //! The files of code in a process: which one holds an address, and what it says about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use segtrace_common::{FileInfo, FileKey, RED_ZONE};
 
@@ -42,6 +42,8 @@ pub struct Module<'a> {
 pub struct Contents {
     elf: OnceLock<Result<Elf, String>>,
     tables: Tables,
+    /// By offset, those that have been looked up in full.
+    frames: Mutex<HashMap<u64, Vec<report::Frame>>>,
 }
 
 impl Contents {
@@ -200,6 +202,14 @@ impl<'a> Module<'a> {
             find_debug_file(elf, path, self.files.ok()?)
         };
         self.debug_file.get_or_init(find).as_ref()
+    }
+
+    pub fn known_frames(&self, offset: u64) -> Option<Vec<report::Frame>> {
+        self.contents.frames.lock().ok()?.get(&offset).filter(|_| !self.is_changed()).cloned()
+    }
+
+    pub fn remember_frames(&self, frames: impl IntoIterator<Item = (u64, Vec<report::Frame>)>) {
+        _ = self.contents.frames.lock().map(|mut known| known.extend(frames));
     }
 
     pub fn rule(&self, offset: u64) -> Option<Rule> {

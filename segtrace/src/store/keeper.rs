@@ -1,13 +1,12 @@
 //! The thread that keeps the store within its limits, so that a slow folder holds up no event.
 
-use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use super::Store;
 use super::prune::{self, Retention};
-use super::{Repeats, Store};
 use crate::report::units;
 
 /// Finds what others have stored in the folder while this host was idle.
@@ -17,19 +16,10 @@ const UNSEEN_PART: u64 = 64;
 /// The longest that pending chores hold up segtrace's exit.
 const FINISH_WITHIN: Duration = Duration::from_millis(500);
 
-pub enum Chore {
-    /// About so many bytes have been stored.
-    Weigh(u64),
-    Count {
-        id: String,
-        owner: (u32, u32),
-        repeats: Repeats,
-    },
-}
-
 #[derive(Debug)]
 pub struct Keeper {
-    chores: Option<Sender<Chore>>,
+    /// About how many bytes each write has stored.
+    chores: Option<Sender<u64>>,
     /// Disconnects when the thread ends.
     ended: Mutex<Receiver<()>>,
 }
@@ -45,9 +35,9 @@ impl Keeper {
         Ok(Self { chores: Some(chores), ended: ended.into() })
     }
 
-    pub fn ask(&self, chore: Chore) {
+    pub fn note_stored(&self, bytes: u64) {
         // The thread ends only once the sender is dropped.
-        _ = self.chores.as_ref().map(|chores| chores.send(chore));
+        _ = self.chores.as_ref().map(|chores| chores.send(bytes));
     }
 }
 
@@ -66,26 +56,14 @@ struct Duty {
 }
 
 impl Duty {
-    fn serve(mut self, inbox: &Receiver<Chore>) {
+    fn serve(mut self, inbox: &Receiver<u64>) {
         let (mut room, mut due) = self.prune();
         loop {
             let first = match inbox.recv_timeout(due.saturating_duration_since(Instant::now())) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
             };
-            // A crash loop may be faster than the disk: only the latest count is written.
-            let mut counts = BTreeMap::new();
-            for chore in first.into_iter().chain(inbox.try_iter()) {
-                match chore {
-                    Chore::Weigh(bytes) => room = room.saturating_sub(bytes),
-                    Chore::Count { id, owner, repeats } => _ = counts.insert(id, (owner, repeats)),
-                }
-            }
-            for (id, (owner, repeats)) in counts {
-                if let Err(error) = repeats.write(&self.store, &id, owner) {
-                    self.warn_once(format!("cannot store the count of repeats of {id}: {error}"));
-                }
-            }
+            room = room.saturating_sub(first.into_iter().chain(inbox.try_iter()).sum());
             if room == 0 || due <= Instant::now() {
                 (room, due) = self.prune();
             }

@@ -10,12 +10,14 @@ mod keeper;
 mod prune;
 mod read;
 mod repeats;
+mod spool;
 mod staging;
 mod summary;
 pub mod sweeper;
 #[cfg(test)]
 mod tests;
 mod victims;
+mod writer;
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -24,15 +26,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, anyhow, ensure};
 pub use find::{Listing, Stored, find, scan};
 use jiff::Timestamp;
-use keeper::{Chore, Keeper};
+use keeper::Keeper;
 pub use prune::Retention;
 pub use read::{MAX_BYTES, ReadError, open_in_place, read};
-pub use repeats::{Kind, RepeatLimit, Repeats};
+pub use repeats::Repeats;
+pub use spool::Parcel;
 use staging::Staging;
 pub use summary::Summary;
+pub use writer::{News, Opening, Writer};
 
 use crate::model::User;
-use crate::report::Report;
 
 /// The file from which every view can be made.
 pub const REPORT_FILE: &str = "report.json";
@@ -61,14 +64,29 @@ impl Store {
     /// Makes the folder if needed, proves that it can be written, and clears away what a killed
     /// segtrace left in it.
     pub fn create(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        let (store, trouble) = Self::open(path.as_ref())?;
+        trouble.map_or(Ok(store), Err)
+    }
+
+    /// Like [`Self::create`], but trouble that may pass, such as a full disk, comes beside the store.
+    fn open(path: &Path) -> Result<(Self, Option<anyhow::Error>)> {
         let open = |acting_as| {
-            let folder = folder::open_or_make(path, folder::is_trusted)?;
-            staging::clear_abandoned(&folder);
-            let mut staging = Staging::new(&folder)?;
-            staging.write("probe", b"probe", None)?;
-            let writer = staging.folder().metadata()?.uid();
-            Ok(Self { path: std::path::absolute(path)?, writer, acting_as, keeper: None })
+            let mut writer = nix::unistd::geteuid().as_raw();
+            let mut try_writing = || {
+                let folder = folder::open_or_make(path, folder::is_trusted)?;
+                staging::clear_abandoned(&folder);
+                let mut staging = Staging::new(&folder)?;
+                writer = staging.folder().metadata()?.uid();
+                staging.write("probe", b"probe", None)
+            };
+            let trouble = match try_writing() {
+                Err(error) if !may_pass(&error) => return Err(error),
+                written => written.err().map(|error| cannot_store(path, &error)),
+            };
+            Ok((
+                Self { path: std::path::absolute(path)?, writer, acting_as, keeper: None },
+                trouble,
+            ))
         };
         // Root may be refused in the invoking user's own folder, as on NFS.
         let as_invoker = |refusal| match invoker() {
@@ -111,7 +129,7 @@ impl Store {
             .map_err(|error| cannot_store(&self.path, &error))?;
         if let Some(keeper) = &self.keeper {
             let sizes = files.iter().map(|(_, bytes)| bytes.len() as u64 + BLOCK);
-            keeper.ask(Chore::Weigh(sizes.sum::<u64>() + BLOCK));
+            keeper.note_stored(sizes.sum::<u64>() + BLOCK);
         }
         Ok(self.path.join(id))
     }
@@ -161,17 +179,15 @@ impl Store {
         };
         self.acting_as.as_ref().map_or_else(prune, |user| user.acting(prune).flatten())
     }
-
-    /// Stores `pprof`, the profile of the job whose root is the report's origin, and returns its file.
-    pub fn save_profile(&self, report: &Report, pprof: &[u8]) -> Result<PathBuf> {
-        let id = new_id(report.time, &report.host.name, &report.origin.name, report.origin.pid);
-        let name = id + PROFILE_ENDING;
-        Ok(self.save(PROFILES_FOLDER, report.owner(), [(&name, pprof)])?.join(name))
-    }
 }
 
 fn is_refusal(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::PermissionDenied
+}
+
+fn may_pass(error: &io::Error) -> bool {
+    use libc::{EDQUOT, EIO, ENOSPC, ENOTCONN, ESTALE, ETIMEDOUT};
+    matches!(error.raw_os_error(), Some(ENOSPC | EDQUOT | EIO | ESTALE | ENOTCONN | ETIMEDOUT))
 }
 
 fn invoker() -> Option<User> {

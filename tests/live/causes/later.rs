@@ -46,7 +46,7 @@ fn serve(file: Option<Vec<u8>>) -> (String, Receiver<String>) {
 
 #[track_caller]
 fn assert_named(text: &str) {
-    assert_mentions(text, &["read_width", "decoder.c:4", "Null dereference: parse_header"]);
+    assert_mentions(text, &["read_width", "decoder.c:4", "Null dereference: read_width"]);
 }
 
 /// A file is found by its build id, whatever its name; one of another build is not used.

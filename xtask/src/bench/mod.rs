@@ -3,6 +3,7 @@
 mod accuracy;
 mod background;
 mod cpu;
+mod crash_loop;
 mod death_delay;
 mod empty_hooks;
 mod first_stack;
@@ -44,6 +45,7 @@ const ALL: &[Benchmark] = &[
     cpu::BENCHMARK,
     cpu::PEERS,
     memory::BENCHMARK,
+    crash_loop::BENCHMARK,
     idle::BENCHMARK,
     system_call::BENCHMARK,
     start::BENCHMARK,

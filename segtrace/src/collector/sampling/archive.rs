@@ -11,6 +11,7 @@ use super::naming;
 use super::unwinding::Run;
 use crate::job_files::HeldFiles;
 use crate::job_files::hold::Root;
+use crate::model::LossCounter;
 use crate::model::capture::RegionFile;
 use crate::model::{BootTime, User};
 use crate::recorder::ProcessId;
@@ -32,11 +33,8 @@ pub struct Query {
     pub depth: Depth,
 }
 
-pub enum Whose {
-    Processes(HashSet<ProcessId>),
-    /// By its root.
-    Job(ProcessId),
-}
+/// Each process with the time from which on its samples count.
+pub type Whose = HashMap<ProcessId, BootTime>;
 
 #[derive(Default)]
 pub struct Archive {
@@ -46,7 +44,6 @@ pub struct Archive {
 
 struct Kept {
     process: ProcessId,
-    job: ProcessId,
     pid: u32,
     user: User,
     places: Vec<Place>,
@@ -67,13 +64,7 @@ struct KeptSample {
 }
 
 impl Archive {
-    pub fn add(
-        &mut self,
-        job: ProcessId,
-        run: Run,
-        held: &HeldFiles,
-        Unwound { places, stacks }: Unwound,
-    ) {
+    pub fn add(&mut self, run: Run, held: &HeldFiles, Unwound { places, stacks }: Unwound) {
         let mut wanted: HashSet<FileKey> = places.iter().filter_map(file_of).collect();
         let files = run
             .code
@@ -85,7 +76,6 @@ impl Archive {
         };
         let mut kept = Kept {
             process: ProcessId(run.process),
-            job,
             pid: run.samples.first().map_or(0, |sample| sample.pid),
             user: run.user,
             files: files
@@ -112,27 +102,27 @@ impl Archive {
         self.runs.push_back(kept);
     }
 
-    /// Gives how many had to go that were not yet due.
-    pub fn prune(&mut self, cutoff: BootTime) -> u64 {
-        let mut early = 0;
+    /// Counts those that had to go before they were due.
+    pub fn prune(&mut self, cutoff: BootTime, early: &mut LossCounter) {
         while let Some(oldest) = self.runs.front() {
             let is_due = oldest.samples.last().is_none_or(|sample| sample.time < cutoff);
             if !is_due && self.samples <= MOST_SAMPLES {
                 break;
             }
-            early += if is_due { 0 } else { oldest.samples.len() as u64 };
+            if let Some(last) = oldest.samples.last().filter(|_| !is_due) {
+                early.add(oldest.pid, last.time, oldest.samples.len() as u64);
+            }
             self.samples -= oldest.samples.len();
             self.runs.pop_front();
         }
-        early
     }
 
     pub fn profile(&self, query: &Query) -> Profile {
-        let runs = self.runs.iter().filter(|run| match &query.whose {
-            Whose::Processes(processes) => processes.contains(&run.process),
-            Whose::Job(root) => run.job == *root,
-        });
-        let in_span = |(_, sample): &(&Kept, &KeptSample)| query.span.contains(&sample.time);
+        let runs = self.runs.iter().filter(|run| query.whose.contains_key(&run.process));
+        let in_span = |(run, sample): &(&Kept, &KeptSample)| {
+            let since = query.whose.get(&run.process);
+            query.span.contains(&sample.time) && since.is_some_and(|&since| sample.time >= since)
+        };
         let mut samples: Vec<(&Kept, &KeptSample)> = runs
             .flat_map(|run| run.samples.iter().map(move |sample| (run, sample)))
             .filter(in_span)

@@ -11,8 +11,8 @@ pub mod unwinding;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
 
 use segtrace_common::FileKey;
@@ -22,11 +22,12 @@ pub use self::archive::Whose;
 use self::archive::{Archive, Query};
 use self::unwinding::{Run, Unwinding};
 use crate::job_files::HeldFiles;
-use crate::model::BootTime;
 use crate::model::capture::Capture;
+use crate::model::event::Loss;
+use crate::model::{BootTime, LossCounter};
 use crate::probes::Probes;
-use crate::recorder::{IncidentId, Process, ProcessId};
-use crate::report::{Profile, Report};
+use crate::recorder::{IncidentId, JobRecord, Process, ProcessId};
+use crate::report::Profile;
 use crate::stacks::Depth;
 
 /// Samples are handed over in batches, which spreads the cost of waking the worker.
@@ -42,8 +43,8 @@ const SLACK: Duration = Duration::from_secs(10);
 pub enum Purpose {
     /// With the time of its failure.
     Incident(IncidentId, BootTime),
-    /// It completes this report, which is then stored as a rolling profile.
-    Rolling(Box<Report>),
+    /// A rolling profile of this job.
+    Rolling(Box<JobRecord>),
     Snapshot,
 }
 
@@ -54,15 +55,19 @@ enum Task {
 }
 
 struct Batch {
-    job: ProcessId,
     run: Run,
     held: HeldFiles,
 }
 
-#[derive(Default)]
 struct Counts {
     waiting: AtomicUsize,
-    dropped: AtomicU64,
+    dropped: Mutex<LossCounter>,
+}
+
+impl Counts {
+    fn dropped(&self) -> MutexGuard<'_, LossCounter> {
+        self.dropped.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub struct Sampler {
@@ -82,7 +87,10 @@ impl Sampler {
     /// Samples can be asked for until they are `kept_for` old.
     pub fn start(frequency: u32, kept_for: Duration) -> io::Result<Self> {
         let ((tasks, queue), (done, profiles)) = (mpsc::channel(), unbounded_channel());
-        let counts = Arc::<Counts>::default();
+        let counts = Arc::new(Counts {
+            waiting: 0.into(),
+            dropped: LossCounter::new("samples that were not unwound").into(),
+        });
         let shared = Arc::clone(&counts);
         std::thread::Builder::new()
             .name("sampler".into())
@@ -99,9 +107,9 @@ impl Sampler {
         })
     }
 
-    pub fn add(&mut self, sample: Capture, process: &Process, job: ProcessId, probes: &Probes) {
+    pub fn add(&mut self, sample: Capture, process: &Process, probes: &Probes) {
         if self.counts.waiting.load(Relaxed) >= MOST_WAITING {
-            self.counts.dropped.fetch_add(1, Relaxed);
+            self.counts.dropped().add(sample.pid, BootTime::now(), 1);
             return;
         }
         let key @ (_, mappings_version) = (process.id, process.address_space.code_version);
@@ -116,7 +124,7 @@ impl Sampler {
                 user: sample.user.clone(),
                 samples: Vec::new(),
             };
-            Batch { job, run, held }
+            Batch { run, held }
         });
         batch.run.samples.push(sample);
         self.batched += 1;
@@ -169,8 +177,12 @@ impl Sampler {
         answer
     }
 
-    pub fn dropped(&self) -> u64 {
-        self.counts.dropped.load(Relaxed)
+    pub fn dropped(&self) -> (&'static str, u64) {
+        self.counts.dropped().total()
+    }
+
+    pub fn take_losses(&self) -> impl Iterator<Item = Loss> + use<> {
+        self.counts.dropped().take_recent()
     }
 }
 
@@ -183,7 +195,7 @@ fn work(
     let (mut archive, mut unwinding) = (Archive::default(), None::<Unwinding>);
     for task in queue {
         match task {
-            Task::Unwind(Batch { job, run, held }) => {
+            Task::Unwind(Batch { run, held }) => {
                 let count = run.samples.len();
                 let latest = run
                     .samples
@@ -196,17 +208,15 @@ fn work(
                 match worker.and_then(|worker| worker.unwind(&run, &held)) {
                     Ok((worker, unwound)) => {
                         unwinding = Some(worker);
-                        archive.add(job, Arc::unwrap_or_clone(run), &held, unwound);
+                        archive.add(Arc::unwrap_or_clone(run), &held, unwound);
                     }
                     Err(error) => {
                         log::debug!("cannot unwind samples: {error}");
-                        counts.dropped.fetch_add(count as u64, Relaxed);
+                        let pid = run.samples.first().map_or(0, |sample| sample.pid);
+                        counts.dropped().add(pid, BootTime(latest.unwrap_or(0)), count as u64);
                     }
                 }
-                counts.dropped.fetch_add(
-                    archive.prune(BootTime(latest.unwrap_or(0)).back(kept_for)),
-                    Relaxed,
-                );
+                archive.prune(BootTime(latest.unwrap_or(0)).back(kept_for), &mut counts.dropped());
                 counts.waiting.fetch_sub(count, Relaxed);
             }
             Task::CloseFilesExcept(in_use) => {

@@ -23,7 +23,7 @@ use segtrace_common::{FileKey, Landmarks, Loss};
 /// Lets aya store one of the plain types of `segtrace-common`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-struct Plain<T>(T);
+pub struct Plain<T>(pub T);
 
 // SAFETY: bytemuck's `Pod` makes the same promise.
 unsafe impl<T: bytemuck::Pod> Pod for Plain<T> {}
@@ -146,7 +146,7 @@ impl Kernel {
 
 const SKIPPED_LIFECYCLE: &str = "forks, execs and exits that the kernel skipped";
 
-fn loss_name(loss: Loss) -> &'static str {
+pub fn loss_name(loss: Loss) -> &'static str {
     match loss {
         Loss::LifecycleEvents => "process events",
         Loss::RoutineEvents => "routine events",

@@ -21,6 +21,7 @@ use crate::job_files::HeldFiles;
 use crate::job_files::hold::{self, Root};
 use crate::job_files::inspect::Findings;
 use crate::job_files::inspector::{Inspected, Inspector, Request};
+use crate::live;
 use crate::model::User;
 use crate::model::capture::Region;
 use crate::model::event::{MappedFile, Mapping};
@@ -75,19 +76,23 @@ impl Libraries {
         mapping: &Mapping,
         file: &MappedFile,
         user: &User,
+        proc: &live::Reader,
         kernel: &mut Kernel,
     ) {
         let info = file.info;
         if !self.roots.contains_key(&info.root) {
-            self.roots.extend(hold::root(pid).map(|root| (info.root, Arc::new(root))));
+            let root = proc.read(user.uid, pid, move || hold::root(pid)).flatten();
+            self.roots.extend(root.map(|root| (info.root, Arc::new(root))));
         }
         let held = match self.files.get(&info.key) {
             Some(known) if same_content(&known.info, &info) => return,
             // Rewritten in place: its probes and landmarks now point at other things.
             Some(known) => Arc::clone(&known.held),
             None => {
-                let root = self.roots.get(&info.root).map(Arc::as_ref);
-                let Some(held) = hold::mapped_file(pid, mapping, file, root) else {
+                let root = self.roots.get(&info.root).cloned();
+                let (mapping, mapped) = (mapping.clone(), file.clone());
+                let hold = move || hold::mapped_file(pid, &mapping, &mapped, root.as_deref());
+                let Some(held) = proc.read(user.uid, pid, hold).flatten() else {
                     return log::debug!("{:?} was gone before it could be held", file.path);
                 };
                 Arc::new(held)

@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::calls::Calls;
 use self::stacks::CallStack;
 pub use self::stacks::ShownStacks;
-use super::compose::REQUESTS_TO_END;
+use super::describe::REQUESTS_TO_END;
 use super::failure::{Failure, Kind};
 use super::history::Entry;
 use super::job::Job;
@@ -97,7 +97,7 @@ impl Recorder {
         let capture = failed.and_then(|failed| failed.capture.clone());
         let failure = self.add_failure(id, ended.time, Kind::Gpu)?;
         let capture = capture?;
-        (failure.awaits_stacks, failure.capture) = (true, Some(Arc::clone(&capture)));
+        (failure.awaits_stacks, failure.capture) = (true, Some(Arc::downgrade(&capture)));
         Some(StackRequest { failure: failure.id, capture })
     }
 

@@ -110,8 +110,10 @@ impl ShownStacks {
         let mut chosen = Self::default();
         for (process, stack) in stacks.into_iter().take(MOST_SHOWN) {
             let id = FailureId { job, number: stack.number };
-            let is_origins =
-                origin.capture.as_ref().is_some_and(|it| Arc::ptr_eq(it, &stack.capture));
+            let is_origins = origin
+                .capture
+                .as_ref()
+                .is_some_and(|it| it.as_ptr() == Arc::as_ptr(&stack.capture));
             let thread = origin.findings.threads.first().filter(|_| is_origins).cloned();
             if !is_origins {
                 chosen

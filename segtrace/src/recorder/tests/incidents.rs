@@ -28,7 +28,6 @@ fn stores_within_four_seconds_and_amends() {
     script.crash(101).at(1500).exit(102, 1).at(3000).exit(103, 1).at(31_000).kill(Some(ROOT), 104);
     assert_eq!(script.outcome(), [(101, vec![102, 103]), (101, vec![102, 103, 104])]);
     assert!(script.stored[0].0 <= 4000);
-    assert_eq!(script.stored[1].1.revision, 2);
 }
 
 /// A crash of its own, after the first has settled, is another incident.
@@ -203,6 +202,6 @@ fn very_late_stacks_are_not_lost() {
         script.recorder.add_stacks(request.failure, resolved);
         assert_eq!(script.outcome().len(), 2 + usize::from(next.is_some()));
         let (_, last) = script.stored.last().unwrap();
-        assert_eq!((last.origin.pid, last.revision, last.origin.threads.len()), (101, 2, 1));
+        assert_eq!((last.origin.pid, last.origin.threads.len()), (101, 1));
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use segtrace_common::{FileInfo, FileKey, SignalInfo, Stop, Trigger, vm};
 
 use super::*;
+use crate::diagnosis::{Facts, Samples, build_report};
 use crate::model::capture::ThreadCapture;
 use crate::model::event::*;
 use crate::report::Report;
@@ -23,6 +24,7 @@ struct Script {
     /// With the times at which they came.
     known: Vec<(u64, Report)>,
     stored: Vec<(u64, Report)>,
+    latest: IncidentId,
 }
 
 fn time(milliseconds: u64) -> BootTime {
@@ -32,7 +34,14 @@ fn time(milliseconds: u64) -> BootTime {
 impl Script {
     fn new(following: Following, job: JobId) -> Self {
         let recorder = Recorder::new(Duration::from_secs(10), following, time(0));
-        Self { recorder, job, now: 0, known: Vec::new(), stored: Vec::new() }
+        Self {
+            recorder,
+            job,
+            now: 0,
+            known: Vec::new(),
+            stored: Vec::new(),
+            latest: IncidentId::default(),
+        }
     }
 
     /// A named job: `ROOT` and these children of it.
@@ -62,7 +71,11 @@ impl Script {
             for incident in self.recorder.poll(time(self.now), Timestamp::UNIX_EPOCH) {
                 let list =
                     if incident.stage == Stage::Known { &mut self.known } else { &mut self.stored };
-                list.push((self.now, incident.report));
+                list.push((
+                    self.now,
+                    build_report(incident.record, Samples::NotTaken, Facts::default()),
+                ));
+                self.latest = incident.id;
             }
         }
         self

@@ -10,27 +10,32 @@ use anyhow::{Context, Result};
 
 use self::debuginfod::Servers;
 use crate::job_files::open_on_host;
-use crate::report::{Frame, Module, Process, Report, names};
+use crate::report::{Frame, Module, Process, names};
 use crate::service::say;
 use crate::stacks::{build_id_of, name_later};
 
 /// Deep enough for a whole installation. Links to folders are not followed.
 const MOST_DEPTH: usize = 12;
 
-/// Changes only `report`, not what is stored.
-pub fn name_frames(report: &mut Report, folders: &[PathBuf]) -> Result<()> {
-    let mut local = Folders::new(folders)?;
-    let mut servers = Servers::from_environment();
-    let before = report.origin.threads.first().map(|it| it.frames.clone()).unwrap_or_default();
-    for process in std::iter::once(&mut report.origin).chain(&mut report.fallout) {
+pub struct DebugFiles<'a> {
+    local: Folders<'a>,
+    servers: Servers,
+}
+
+impl<'a> DebugFiles<'a> {
+    pub fn new(folders: &'a [PathBuf]) -> Result<Self> {
+        Ok(Self { local: Folders::new(folders)?, servers: Servers::from_environment() })
+    }
+
+    pub fn name_frames(&mut self, process: &mut Process) {
         for module in process.modules.clone() {
             let frames = || frames_in(process, &module);
             let lacks_names = frames().any(|frame| frame.function.is_none());
             if !lacks_names && frames().all(|frame| frame.file.is_some()) {
                 continue;
             }
-            let remote = || servers.fetch(&module).filter(|file| matches(file, &module));
-            let path = local.find(&module).or_else(|| lacks_names.then(remote)?);
+            let remote = || self.servers.fetch(&module).filter(|file| matches(file, &module));
+            let path = self.local.find(&module).or_else(|| lacks_names.then(remote)?);
             let Some(path) = path else { continue };
             let named = open_on_host(&path)
                 .and_then(|file| name_later(&mut process.threads, &module.path, file));
@@ -39,8 +44,6 @@ pub fn name_frames(report: &mut Report, folders: &[PathBuf]) -> Result<()> {
             }
         }
     }
-    reword_verdict(report, &before);
-    Ok(())
 }
 
 fn frames_in<'a>(process: &'a Process, module: &'a Module) -> impl Iterator<Item = &'a Frame> {
@@ -54,25 +57,6 @@ fn build_id(path: &Path) -> Option<String> {
 
 fn matches(path: &Path, module: &Module) -> bool {
     module.build_id.is_some() && build_id(path) == module.build_id
-}
-
-/// The verdict speaks of `decoder.so+0x11a9` where it had no name.
-fn reword_verdict(report: &mut Report, before: &[Frame]) {
-    let Some(thread) = report.origin.threads.first() else { return };
-    let mut unnamed: Vec<_> = before.iter().filter(|frame| frame.function.is_none()).collect();
-    // One offset can be the start of another.
-    unnamed.sort_by_key(|frame| std::cmp::Reverse(frame.offset));
-    for old in unnamed {
-        let is_same =
-            |new: &&Frame| (&new.module, new.offset) == (&old.module, old.offset) && !new.inlined;
-        let Some(new) = thread.frames.iter().find(is_same).filter(|it| it.module.is_some()) else {
-            continue;
-        };
-        let verdict = &mut report.verdict;
-        for text in std::iter::once(&mut verdict.summary).chain(&mut verdict.evidence) {
-            *text = text.replace(&names::short_function(old), &names::short_function(new));
-        }
-    }
 }
 
 struct Folders<'a> {

@@ -22,6 +22,8 @@ pub fn describe(capture: &Capture, space: &dyn AddressSpace, failure: &Failure) 
     let is_abort = stop.info.signal == libc::SIGABRT || instruction.starts_with(ABORT_INSTRUCTION);
     let if_abort = |pointer: Option<u64>| pointer.filter(|_| is_abort);
     Fault {
+        cpu_flags: None,
+        address_space: None,
         code: names::signal_code(&stop.info),
         address: address.map(Address),
         trap: trap(stop),
@@ -61,15 +63,19 @@ fn instruction<'a>(memory: &'a Memory, space: &'a dyn AddressSpace, address: u64
     code.get(..LONGEST_INSTRUCTION).unwrap_or(code)
 }
 
-fn mapping(region: &Region) -> Mapping {
+pub fn permissions(region: &Region) -> String {
     let letters =
         [(vm::READ, 'r', '-'), (vm::WRITE, 'w', '-'), (vm::EXEC, 'x', '-'), (vm::SHARED, 's', 'p')];
     let letter = |(bit, set, clear)| if region.flags & bit != 0 { set } else { clear };
+    letters.into_iter().map(letter).collect()
+}
+
+fn mapping(region: &Region) -> Mapping {
     let bytes = |pages: u64| pages.saturating_mul(PAGE_SIZE).into();
     Mapping {
         start: Address(region.range.start),
         end: Address(region.range.end),
-        permissions: letters.into_iter().map(letter).collect(),
+        permissions: permissions(region),
         file: region.file.as_ref().map(|file| MappedFile {
             path: file.path.to_string_lossy().into_owned(),
             offset: Address(region.offset),

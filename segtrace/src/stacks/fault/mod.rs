@@ -1,9 +1,11 @@
 //! Chooses the fault that began a failure, among the fatal signal and those that had a handler.
 
+mod address_space;
 mod details;
 #[cfg(test)]
 mod tests;
 
+pub use address_space::address_space;
 pub use details::describe;
 use segtrace_common::{Stop, Trigger};
 

@@ -29,7 +29,7 @@ use crate::report::{Address, Frame};
 /// A process seldom has more large modules on its stacks, and each one at work takes memory.
 const THREADS: usize = 4;
 /// After this long, frames go without source lines rather than without a report.
-const DWARF_PATIENCE: Duration = Duration::from_secs(3);
+pub const DWARF_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How much is looked up for an address.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -41,7 +41,11 @@ pub enum Depth {
 }
 
 /// The frames for each address of some walks.
-pub struct Symbols(HashMap<CodeAddress, Place>);
+pub struct Symbols {
+    places: HashMap<CodeAddress, Place>,
+    /// Some debug information was not read in time.
+    pub is_late: bool,
+}
 
 #[derive(Default)]
 struct Place {
@@ -64,6 +68,15 @@ struct NamedBatch {
 
 impl Symbols {
     pub fn look_up<'a>(modules: &'a Modules<'a>, walks: &[Walk], depth: Depth) -> Self {
+        Self::look_up_within(modules, walks, depth, DWARF_PATIENCE)
+    }
+
+    pub fn look_up_within<'a>(
+        modules: &'a Modules<'a>,
+        walks: &[Walk],
+        depth: Depth,
+        patience: Duration,
+    ) -> Self {
         let wanted: HashSet<CodeAddress> =
             walks.iter().flat_map(|walk| &walk.frames).map(|frame| frame.address).collect();
         let mut places = HashMap::new();
@@ -74,23 +87,30 @@ impl Symbols {
                 places.insert(address, Place { frames, ..Place::default() });
                 continue;
             };
+            if let Some(frames) = module.known_frames(offset) {
+                let frames = placed(frames, module, offset, address).into();
+                places.insert(address, Place { frames, ..Place::default() });
+                continue;
+            }
             let new = || Batch { module, addresses: Vec::new(), depth };
             batches.entry(module.start()).or_insert_with(new).addresses.push((offset, address));
         }
-        for batch in name_in_parallel(batches.into_values().collect()) {
+        let (deadline, mut has_notes) = (Instant::now() + patience, false);
+        for batch in name_in_parallel(batches.into_values().collect(), deadline) {
+            has_notes |= !batch.notes.is_empty();
             let notes: Rc<[String]> = batch.notes.into();
             for (address, frames) in batch.frames {
                 places.insert(address, Place { frames: frames.into(), notes: notes.clone() });
             }
         }
-        Self(places)
+        Self { places, is_late: has_notes && Instant::now() >= deadline }
     }
 
     pub fn name(&self, walk: Walk) -> NamedStack {
         let mut stack =
             NamedStack { entries: Vec::with_capacity(walk.frames.len()), notes: walk.notes };
         for frame in walk.frames {
-            let Some(place) = self.0.get(&frame.address) else { continue };
+            let Some(place) = self.places.get(&frame.address) else { continue };
             stack.entries.push(Entry { frames: place.frames.clone(), physical: Some(frame) });
             for note in place.notes.iter() {
                 if !stack.notes.contains(note) {
@@ -114,13 +134,12 @@ fn unnamed(why: &str) -> Frame {
     Frame { unnamed_because: Some(why.into()), ..Frame::default() }
 }
 
-fn name_in_parallel(mut batches: Vec<Batch>) -> Vec<NamedBatch> {
+fn name_in_parallel(mut batches: Vec<Batch>, deadline: Instant) -> Vec<NamedBatch> {
     // DWARF takes longest, so it is started first, from the end of the list.
     batches.sort_by_cached_key(|batch| {
         batch.module.debug_file().is_some() || batch.module.elf().is_ok_and(|elf| elf.has_dwarf())
     });
     let readable = batches.iter().filter(|batch| batch.module.elf().is_ok()).count();
-    let deadline = Instant::now() + DWARF_PATIENCE;
     let queue = Mutex::new(batches);
     let work = || {
         let next = || queue.lock().ok()?.pop();
@@ -151,20 +170,30 @@ impl Batch<'_> {
         }
         // A malformed file that trips a parser costs only its own names.
         let name = || name_offsets(self.module, &offsets, self.depth, deadline, &mut notes);
-        let named = catch_unwind(AssertUnwindSafe(name))
-            .unwrap_or(Err("the file is malformed"))
-            .unwrap_or_else(|why| vec![vec![unnamed(why)]; offsets.len()]);
-        let placed =
-            self.addresses.into_iter().zip(named).map(|((offset, address), mut frames)| {
-                for frame in &mut frames {
-                    frame.module = Some(module.clone());
-                    frame.address = Some(Address(address.value()));
-                    frame.offset = Some(Address(offset));
-                }
-                (address, frames)
-            });
-        NamedBatch { frames: placed.collect(), notes }
+        let named = catch_unwind(AssertUnwindSafe(name)).unwrap_or(Err("the file is malformed"));
+        if let (Ok(named), Depth::Lines, []) = (&named, self.depth, &notes[..]) {
+            self.module.remember_frames(offsets.iter().copied().zip(named.iter().cloned()));
+        }
+        let named = named.unwrap_or_else(|why| vec![vec![unnamed(why)]; offsets.len()]);
+        let frames = (self.addresses.into_iter().zip(named)).map(|((offset, address), frames)| {
+            (address, placed(frames, self.module, offset, address))
+        });
+        NamedBatch { frames: frames.collect(), notes }
     }
+}
+
+fn placed(
+    mut frames: Vec<Frame>,
+    module: &Module,
+    offset: u64,
+    address: CodeAddress,
+) -> Vec<Frame> {
+    for frame in &mut frames {
+        frame.module = Some(module.name());
+        frame.address = Some(Address(address.value()));
+        frame.offset = Some(Address(offset));
+    }
+    frames
 }
 
 /// The frames at each of `offsets`, which are sorted.

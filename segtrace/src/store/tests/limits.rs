@@ -35,7 +35,11 @@ fn incident(store: &Store, hours: u32) -> PathBuf {
 fn profile(store: &Store, hours: u32) -> PathBuf {
     let mut report = report();
     (report.origin.uid, report.origin.gid) = me();
-    let file = store.save_profile(&report, &[1; 100 << 10]).unwrap();
+    Parcel::profile(&report.id, report.owner(), vec![1; 100 << 10])
+        .unwrap()
+        .write_to(store)
+        .unwrap();
+    let file = store.path.join(PROFILES_FOLDER).join(report.id + PROFILE_ENDING);
     aged(&file, hours);
     file
 }
@@ -156,68 +160,4 @@ fn stores_a_profile() {
 fn knows_every_stored_file() {
     let files = views::incident_files(&report()).unwrap();
     assert!(files.iter().all(|(name, _)| INCIDENT_FILES.contains(name)));
-}
-
-/// No name stands for an incident without stacks.
-fn kind(crash: &str) -> Kind {
-    Kind { family: "train.py".into(), crash: (!crash.is_empty()).then(|| crash.into()) }
-}
-
-/// The limit holds for each kind and period, across a restart, and only while a report is there.
-#[test]
-fn limits_repeats() {
-    let base = tempdir().unwrap();
-    let store = Store::create(&base).unwrap();
-    let mut limit = RepeatLimit::new(2, HOUR);
-    let reports = [report(), report()];
-    for report in &reports {
-        assert!(limit.admit(&store, &kind("a"), &report.id, report.time));
-        store.save(&report.id, me(), views::incident_files(report).unwrap()).unwrap();
-    }
-    let (latest, now) = (&reports[1].id, Timestamp::now());
-    Repeats { count: 7.into(), last: now }.write(&store, latest, me()).unwrap();
-
-    let mut limit = RepeatLimit::new(2, HOUR);
-    limit.recall(&store, "node17", |_| kind("a"));
-    assert!(
-        !limit.admit(&store, &kind("a"), "third", now)
-            && limit.admit(&store, &kind("b"), "other", now)
-    );
-    assert_eq!(limit.count(&store, &kind("a"), now, me()), Some((latest.as_str(), 8)));
-    fs::remove_dir_all(base.path().join(latest)).unwrap();
-    assert!(
-        limit.admit(&store, &kind("a"), "fourth", now)
-            && !limit.admit(&store, &kind("a"), "fifth", now)
-    );
-    assert!(limit.admit(&store, &kind("a"), "sixth", now + HOUR));
-}
-
-/// An incident that turns out to be of another kind gives its place back.
-#[test]
-fn follows_a_change_of_kind() {
-    let base = tempdir().unwrap();
-    let (store, now) = (Store::create(&base).unwrap(), Timestamp::now());
-    let mut limit = RepeatLimit::new(1, HOUR);
-    let asked = [("a", "1"), ("a", "2"), ("a", "1"), ("b", "1"), ("a", "2")];
-    let answers = asked.map(|(crash, id)| limit.admit(&store, &kind(crash), id, now));
-    assert_eq!(answers, [true, false, true, true, true]);
-}
-
-/// A loop has one limit whether or not its stacks are read, and some of what is stored has them.
-#[test]
-fn limits_a_loop_whose_stacks_are_missing() {
-    let base = tempdir().unwrap();
-    let (store, now) = (Store::create(&base).unwrap(), Timestamp::now());
-    for (most, asked, expected) in [
-        (4, "----aaaab", "--aab"),
-        (4, "aaa--aa", "aaa-"),
-        (4, "aaaa--", "aaaa"),
-        (1, "--aa", "-a"),
-    ] {
-        let mut limit = RepeatLimit::new(most, HOUR);
-        let admitted = asked.char_indices().filter(|&(id, crash)| {
-            limit.admit(&store, &kind(&crash.to_string().replace('-', "")), &id.to_string(), now)
-        });
-        assert_eq!(String::from_iter(admitted.map(|(_, crash)| crash)), expected);
-    }
 }

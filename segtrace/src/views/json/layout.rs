@@ -1,4 +1,4 @@
-//! Indented JSON in which each entry of a profile's tables takes one line.
+//! Indented JSON in which each entry of a profile's or an address space's tables takes one line.
 
 use std::io::{self, Write};
 
@@ -12,13 +12,13 @@ pub struct Layout {
     pretty: PrettyFormatter<'static>,
     depth: usize,
     in_key: bool,
-    /// The depth of the key `profile`, while its value is written.
-    profile: Option<usize>,
+    /// The depth of a key whose value has tables, while that is written.
+    tables: Option<usize>,
 }
 
 impl Layout {
     fn in_entry(&self) -> bool {
-        self.profile.is_some_and(|depth| self.depth >= depth + ENTRY_DEPTH)
+        self.tables.is_some_and(|depth| self.depth >= depth + ENTRY_DEPTH)
     }
 }
 
@@ -70,8 +70,8 @@ impl Formatter for Layout {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        if self.in_key && text == "profile" {
-            self.profile.get_or_insert(self.depth);
+        if self.in_key && matches!(text, "profile" | "address_space") {
+            self.tables.get_or_insert(self.depth);
         }
         out.write_all(text.as_bytes())
     }
@@ -82,7 +82,7 @@ impl Formatter for Layout {
     }
 
     fn end_object_value<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
-        self.profile.take_if(|depth| *depth == self.depth);
+        self.tables.take_if(|depth| *depth == self.depth);
         forward!(self.end_object_value(out))
     }
 }

@@ -1,0 +1,129 @@
+//! One process, in the report's terms.
+
+use super::activity::{self, usage};
+use super::compose::Subject;
+use super::failure::{Failure, Kind};
+use super::process::Process;
+use crate::model::{BootTime, names};
+use crate::report::{self, Address, Exit, FailedReservation, OutOfMemory, Sender};
+
+/// What launchers, schedulers and people ask a process to end with.
+pub const REQUESTS_TO_END: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
+
+pub fn describe(process: &Process, subject: &Subject) -> report::Process {
+    let mut whole = describe_whole(process, subject);
+    if let Some(fault) = &mut whole.fault {
+        fault.address_space.take_if(|_| process.id != subject.first.id);
+        if let Some(space) = &mut fault.address_space {
+            space.unmapped = unmapped(process, subject.span.end);
+        }
+    }
+    if process.visible_to(subject.reader).is_some() {
+        return whole;
+    }
+    // What is left, the reader could have learnt from `ps` and `wait`.
+    report::Process {
+        pid: whole.pid,
+        ns_pid: whole.ns_pid,
+        parent_pid: whole.parent_pid,
+        name: whole.name,
+        uid: whole.uid,
+        gid: whole.gid,
+        started: whole.started,
+        forked: whole.forked,
+        in_container: whole.in_container,
+        signal: whole.signal,
+        sender: whole.sender,
+        exit: whole.exit,
+        ..report::Process::default()
+    }
+}
+
+fn unmapped(process: &Process, failed_at: BootTime) -> Vec<report::Unmapped> {
+    let before = process.address_space.unmapped.iter().filter(|gone| gone.time <= failed_at);
+    let described = before.map(|gone| report::Unmapped {
+        time_ns: gone.time.offset_from(failed_at),
+        tid: gone.tid,
+        start: Address(gone.range.start),
+        end: Address(gone.range.end),
+        name: gone.name.as_deref().map(str::to_owned),
+    });
+    described.collect()
+}
+
+fn describe_whole(process: &Process, subject: &Subject) -> report::Process {
+    let offset = |time: BootTime| subject.offset(time);
+    let own = || subject.failures.iter().filter(|failure| failure.process == process.id);
+    let is_origin =
+        |failure: &Failure| subject.failures.first().is_some_and(|first| first.id == failure.id);
+    // The origin comes first, so a failed reservation that is the origin speaks for its process.
+    let main =
+        own().find(|failure| !failure.is_reservation() || is_origin(failure)).or(own().next());
+    let signal = match main {
+        Some(failure) if is_origin(failure) => failure.signal(),
+        _ => main.and_then(Failure::signal).or(process.ended.and_then(|ended| ended.signal())),
+    };
+    let failed_reservation = own().find_map(|failure| {
+        let Kind::Reservation(reservation) = &failure.kind else { return None };
+        let speaks = main.is_some_and(|main| main.id == failure.id);
+        Some(FailedReservation {
+            time_ns: offset(failure.time),
+            name: reservation.name.clone(),
+            bytes: reservation.bytes.into(),
+            error: names::errno(reservation.errno),
+            file_system: usage(reservation.file_system),
+            thread: failure.findings.threads.first().filter(|_| !speaks).cloned(),
+        })
+    });
+    let identity = &process.identity;
+    report::Process {
+        pid: process.pid,
+        ns_pid: identity.ns_pid,
+        parent_pid: identity.parent_pid,
+        name: identity.name.clone(),
+        cmdline: process.program.cmdline.clone(),
+        uid: identity.uid,
+        gid: identity.gid,
+        had_other_rights: process.had_other_rights(),
+        environment: process.program.environment.clone(),
+        started: Some(identity.started.wall_time(subject.booted)),
+        forked: identity.forked,
+        in_container: identity.in_container,
+        container: identity.container,
+        signal: signal.map(names::signal),
+        failed_ns: main.map(|failure| offset(failure.time)),
+        sender: sender(process, signal, main),
+        out_of_memory: process.oom_kill.as_ref().map(|(cgroup, pages)| {
+            // A limit with room to spare is not the one that was reached.
+            let reached = usage(*pages).filter(|_| pages.used >= pages.limit - pages.limit / 16);
+            OutOfMemory {
+                cgroup: reached.map(|_| cgroup.clone()),
+                usage: reached,
+                ..OutOfMemory::default()
+            }
+        }),
+        failed_reservation,
+        gpu: process.gpu.describe(subject.span.start, subject.span.end),
+        exit: process.ended.map(|ended| Exit {
+            time_ns: offset(ended.time),
+            status: ended.exit_code(),
+            signal: ended.signal().map(names::signal),
+        }),
+        ..main.map(|failure| failure.findings.clone()).unwrap_or_default()
+    }
+}
+
+fn sender(process: &Process, signal: Option<i32>, failure: Option<&Failure>) -> Option<Sender> {
+    let sent = match signal {
+        // What a handler raises after a fault is not what caused it.
+        Some(signal) => process
+            .signals
+            .get(&signal)
+            .filter(|(sent_at, _)| failure.is_none_or(|failure| *sent_at <= failure.time)),
+        None => REQUESTS_TO_END
+            .iter()
+            .filter_map(|signal| process.signals.get(signal))
+            .max_by_key(|(time, _)| *time),
+    };
+    sent.map(|(_, sent)| activity::sender(sent))
+}
