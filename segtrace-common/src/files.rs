@@ -22,3 +22,13 @@ plain! {
         pub python: crate::PythonLandmarks,
     }
 }
+
+/// Set in [`crate::FileInfo::root`] for a folder that is not the top of its mount. On btrfs the top
+/// of every subvolume has the same inode number.
+pub const ROOT_WITHIN_MOUNT: u64 = 1 << 63;
+
+/// A number that differs between root folders, also between mount namespaces.
+#[inline(always)]
+pub const fn root_identity(mount_id: u64, inode: u64) -> u64 {
+    (mount_id << 32 ^ inode) & !ROOT_WITHIN_MOUNT
+}

@@ -30,3 +30,5 @@ pub const HOT_PROBE_SECONDS: u64 = 5;
 
 /// A fault's handler that has run for this long is taken not to return.
 pub const STUCK_HANDLER_NS: u64 = 1_000_000_000;
+/// Interpreters and C libraries that are in use at once.
+pub const FILES_WITH_LANDMARKS: u32 = 1024;

@@ -142,7 +142,7 @@ fn secrets_are_not_stored() {
     }
 }
 
-fn with_least_capabilities_but(lacking: &str, segtrace: Program) -> Program {
+pub fn with_least_capabilities_but(lacking: &str, segtrace: Program) -> Program {
     let kept = LEAST_CAPABILITIES.iter().filter(|name| **name != lacking);
     segtrace.with_capabilities(&kept.fold("-all".into(), |all, name| format!("{all},+{name}")))
 }

@@ -17,7 +17,7 @@ const MEMORY: &str = "select max(value) as most from counter join process_counte
 const CRASHES: &str = "select name from slice where category = 'crash'";
 
 /// How many samples have these functions in this order, innermost first.
-fn samples_in(report: &Report, functions: &[&str]) -> usize {
+pub fn samples_in(report: &Report, functions: &[&str]) -> usize {
     let profile = report.profile.as_ref().expect("there is no profile");
     let has_them = |sample: &&Sample| {
         let mut names = profile.frames_of(sample.stack).filter_map(|it| it.function.as_deref());

@@ -21,6 +21,7 @@ const PROGRAMS: &[(&str, &str)] = &[
     ("unshare", "util-linux"),
     ("mount", "mount"),
     ("bindfs", "bindfs"),
+    ("dwz", "dwz"),
     ("xz", "xz-utils"),
 ];
 

@@ -48,7 +48,7 @@ pub fn sys_exit(context: BtfTracePointContext) -> i32 {
     let wanted = matches!(
         number,
         MMAP | SHMAT | SHMGET | FALLOCATE | CONNECT | BIND | SETSID | RETURNED_FROM_HANDLER
-    );
+    ) || matches!(number, CHROOT | PIVOT_ROOT | UNSHARE | SETNS);
     if !wanted && result != -ECONNRESET && result != -EPIPE {
         return 0;
     }
@@ -61,6 +61,10 @@ pub fn sys_exit(context: BtfTracePointContext) -> i32 {
     match number {
         MMAP if errno == 0 => mappings::after_mmap(process, arguments, result as u64),
         SETSID if errno == 0 => lifecycle::after_setsid(process),
+        // A mapping's record names the root folder, and has user space take hold of a new one.
+        CHROOT | PIVOT_ROOT | UNSHARE | SETNS if errno == 0 => {
+            mappings::after_mapping(process, opaque(&registers.rip));
+        }
         RETURNED_FROM_HANDLER => handled::mark_return(opaque(&registers.rsp)),
         _ if !process.is_followed() => {}
         SHMAT if errno == 0 => mappings::after_mapping(process, result as u64),

@@ -1,7 +1,7 @@
 //! Writes paths as [`PathInfo`] describes them. `bpf_d_path` is not allowed in these hooks.
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
-use segtrace_common::PathInfo;
+use segtrace_common::{PathInfo, ROOT_WITHIN_MOUNT, root_identity};
 
 use super::task::Task;
 use super::{opaque, word};
@@ -41,7 +41,8 @@ impl Place {
     pub fn identity(self) -> u64 {
         let mount: u32 = member!(self.mount, mount_id);
         let inode: u64 = member!(self.dentry, dentry_inode, inode_number);
-        (u64::from(mount) << 32) ^ inode
+        let is_top = self.dentry == member!(self.mount, mount_root);
+        root_identity(mount.into(), inode) | if is_top { 0 } else { ROOT_WITHIN_MOUNT }
     }
 
     /// Writes the path from `root`.

@@ -15,8 +15,12 @@ pub mod syscall {
     pub const BIND: i64 = 49;
     pub const SHMDT: i64 = 67;
     pub const SETSID: i64 = 112;
+    pub const PIVOT_ROOT: i64 = 155;
+    pub const CHROOT: i64 = 161;
     pub const EXIT_GROUP: i64 = 231;
+    pub const UNSHARE: i64 = 272;
     pub const FALLOCATE: i64 = 285;
+    pub const SETNS: i64 = 308;
     /// What the number reads as on the way out of `rt_sigreturn`.
     pub const RETURNED_FROM_HANDLER: i64 = -1;
 }

@@ -53,7 +53,6 @@ pub struct Collector {
     tidy_at: Option<BootTime>,
     last_exit: BootTime,
     lifecycle_losses: u64,
-    warnings_shown: usize,
 }
 
 /// Runs a watching command. Signals must be blocked and the job forked before this starts threads.
@@ -88,7 +87,6 @@ impl Collector {
             tidy_at: None,
             last_exit: BootTime::default(),
             lifecycle_losses: 0,
-            warnings_shown: 0,
         })
     }
 
@@ -192,7 +190,9 @@ impl Collector {
         if self.tidy_at.take_if(|due| *due <= now).is_some() {
             self.tidy(now);
         }
-        self.show_warnings();
+        for warning in self.probes.take_warnings(now) {
+            say(format_args!("warning: {warning}"));
+        }
     }
 
     fn observe(&mut self, events: Vec<Event>) {
@@ -230,7 +230,7 @@ impl Collector {
     }
 
     fn ask(&mut self, request: StackRequest) {
-        let held = self.probes.held_files(&request.capture.regions);
+        let held = self.probes.held_files(&request.capture.regions, request.capture.user.uid);
         self.resolver.ask(request, held);
     }
 
@@ -241,13 +241,6 @@ impl Collector {
                 None => self.recorder.keep_stacks(failure),
             }
         }
-    }
-
-    fn show_warnings(&mut self) {
-        for warning in &self.probes.warnings()[self.warnings_shown..] {
-            say(format_args!("warning: {warning}"));
-        }
-        self.warnings_shown = self.probes.warnings().len();
     }
 
     pub fn live_pids(&self) -> impl Iterator<Item = u32> {

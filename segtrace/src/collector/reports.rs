@@ -39,7 +39,7 @@ impl Collector {
         for (incident, samples) in self.pending_profiles.leave(now, last) {
             let record = &incident.record;
             let facts = Facts {
-                gpus: Some(self.probes.gpus(&record.code_files)),
+                gpus: Some(self.probes.gpus(&record.files, &record.code_files)),
                 ..self.facts(record, self.publisher.is_new(&incident))
             };
             self.publisher.publish(incident, samples, facts);
@@ -84,7 +84,7 @@ impl Collector {
             cpu_flags: is_illegal.then(|| host::cpu_info("flags")).flatten().unwrap_or_default(),
             host_memory_bytes: host::memory_bytes(),
             resident_bytes: resident.collect(),
-            warnings: self.probes.warnings().to_vec(),
+            warnings: self.probes.notes(&record.files),
             ..Facts::default()
         }
     }

@@ -4,8 +4,9 @@
 use iced_x86::{Code, Decoder, DecoderOptions, Mnemonic};
 use serde::{Deserialize, Serialize};
 
-use super::inspect::{Elf, FunctionSymbol};
+use super::elf::{Elf, Function};
 use crate::model::gpu::functions::FUNCTIONS;
+use crate::report::GpuLibrary;
 use crate::report::GpuLibraryKind::{self, CudaDriver, CudaRuntime, Cudnn, Nccl};
 
 /// Each library's function that gives its version, and how its own file's name starts.
@@ -20,7 +21,7 @@ const ONLY_IN_OLD_RUNTIMES: &str = "cudaSetupArgument";
 const ONLY_IN_NEW_RUNTIMES: &str = "cudaThreadExchangeStreamCaptureMode";
 const TORCH_NAMESPACE: &str = "_ZN2at6native";
 /// How much is read of a function whose size is not known.
-const SHORT_FUNCTION_BYTES: u64 = 32;
+const SHORT_FUNCTION_BYTES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuSymbols {
@@ -33,40 +34,52 @@ pub struct GpuSymbols {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Found {
     pub kind: GpuLibraryKind,
-    pub version: Option<String>,
-    pub linked_in: bool,
+    /// As its code has it.
+    pub version: Option<u32>,
 }
 
-pub fn find(elf: &Elf<'_>, file_name: &str) -> GpuSymbols {
+impl Found {
+    /// For a job that has the file at `path`.
+    pub fn describe(&self, path: String, pids: Vec<u32>) -> Option<GpuLibrary> {
+        let &(kind, _, own_name) = LIBRARIES.iter().find(|library| library.0 == self.kind)?;
+        let file_name = path.rsplit('/').next()?;
+        let linked_in = !file_name.starts_with(own_name);
+        let in_name = || version_in_name(file_name).filter(|_| !linked_in);
+        let version = self.version.and_then(|number| spell(kind, number)).or_else(in_name);
+        // The driver is never linked in: what has its functions passes calls on to it.
+        let is_real = kind != CudaDriver || !linked_in;
+        is_real.then_some(GpuLibrary { kind, version, path, linked_in, pids })
+    }
+}
+
+pub fn find(elf: &Elf) -> GpuSymbols {
     let is_wanted = |name: &str| {
         FUNCTIONS.iter().any(|function| function.name == name)
             || LIBRARIES.iter().any(|&(_, getter, _)| getter == name)
             || [ONLY_IN_OLD_RUNTIMES, ONLY_IN_NEW_RUNTIMES].contains(&name)
     };
-    let mut symbols = elf.functions("cu", is_wanted);
-    symbols.extend(elf.functions("ncclGetVersion", is_wanted));
-    symbols.extend(elf.functions(TORCH_NAMESPACE, |name| torch_function(name).is_some()));
-    let named = |name: &str| symbols.iter().find(|symbol| symbol.name == name);
+    let mut symbols = Vec::new();
+    for table in [elf.exported_symbols(), elf.all_symbols()] {
+        symbols.extend(table.functions("cu", is_wanted));
+        symbols.extend(table.functions("ncclGetVersion", is_wanted));
+        symbols.extend(table.functions(TORCH_NAMESPACE, |name| torch_function(name).is_some()));
+    }
+    let named = |name: &str| symbols.iter().find(|symbol| symbol.0 == name).map(|symbol| symbol.1);
 
     let index_of = |name| {
         torch_function(name).or_else(|| FUNCTIONS.iter().position(|known| known.name == name))
     };
     let mut functions: Vec<(u8, u64)> = (symbols.iter())
-        .filter_map(|symbol| Some((index_of(symbol.name)? as u8, symbol.offset)))
+        .filter_map(|&(name, function)| Some((index_of(name)? as u8, function.file_offset)))
         .collect();
     functions.sort_by_key(|&(index, offset)| (offset, index));
     // One function is in both tables, and in a stub library several share their code.
     functions.dedup_by_key(|&mut (_, offset)| offset);
 
-    let libraries = LIBRARIES.iter().filter_map(|&(kind, getter, own_name)| {
-        let getter = named(getter)?;
-        let linked_in = !file_name.starts_with(own_name);
-        let in_name = || version_in_name(file_name).filter(|_| !linked_in);
+    let libraries = LIBRARIES.iter().filter_map(|&(kind, getter, _)| {
         // The driver's getter tells which CUDA it supports, and its name its own version.
-        let in_code = || version_in_code(elf, getter, kind).filter(|_| kind != CudaDriver);
-        // The driver is never linked in: what has its functions passes calls on to it.
-        let is_real = kind != CudaDriver || !linked_in;
-        is_real.then(|| Found { kind, version: in_code().or_else(in_name), linked_in })
+        let version = version_in_code(elf, named(getter)?, kind).filter(|_| kind != CudaDriver);
+        Some(Found { kind, version })
     });
     GpuSymbols {
         functions,
@@ -95,14 +108,9 @@ fn version_in_name(file_name: &str) -> Option<String> {
 
 /// The getter, or a function that it calls, stores or returns the version as a constant. Reading
 /// that runs none of the job's code, and works for a copy that is linked in.
-fn version_in_code(
-    elf: &Elf<'_>,
-    getter: &FunctionSymbol<'_>,
-    kind: GpuLibraryKind,
-) -> Option<String> {
-    let instructions = |offset, size| {
-        Decoder::with_ip(64, elf.bytes(offset, size), offset, DecoderOptions::NONE).into_iter()
-    };
+fn version_in_code(elf: &Elf, getter: Function, kind: GpuLibraryKind) -> Option<u32> {
+    let instructions =
+        |code, address| Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
     let constant = |instruction: iced_x86::Instruction| {
         let gives_it = match kind {
             Cudnn => {
@@ -114,14 +122,18 @@ fn version_in_code(
                     && instruction.memory_displacement64() == 0
             }
         };
-        spell(kind, instruction.immediate32()).filter(|_| gives_it)
+        Some(instruction.immediate32()).filter(|&number| gives_it && spell(kind, number).is_some())
     };
-    let own = || instructions(getter.offset, getter.size);
+    let own = || instructions(getter.code, getter.address);
     own().find_map(constant).or_else(|| {
         own().filter(|call| call.code() == Code::Call_rel32_64).find_map(|call| {
-            instructions(call.near_branch_target(), SHORT_FUNCTION_BYTES)
-                .take_while(|instruction| instruction.mnemonic() != Mnemonic::Ret)
-                .find_map(constant)
+            let code = elf.loaded_from(call.near_branch_target())?;
+            instructions(
+                code.get(..SHORT_FUNCTION_BYTES).unwrap_or(code),
+                call.near_branch_target(),
+            )
+            .take_while(|instruction| instruction.mnemonic() != Mnemonic::Ret)
+            .find_map(constant)
         })
     })
 }

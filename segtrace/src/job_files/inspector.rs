@@ -1,18 +1,16 @@
 //! Has workers inspect files, without the collector waiting for them.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use segtrace_common::FileInfo;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::JobFiles;
 use super::inspect::{Findings, inspect};
+use super::open_held;
 use crate::model::User;
 use crate::sandbox::{self, Idle, Service, Worker};
 
@@ -25,7 +23,6 @@ const MOST_THREADS: usize = 48;
 const MOST_IDLE_WORKERS: usize = 4;
 
 pub(crate) struct Request {
-    pub(crate) path: OsString,
     pub(crate) info: FileInfo,
     pub(crate) user: User,
     pub(crate) file: Arc<OwnedFd>,
@@ -156,7 +153,7 @@ fn ask(
     used: Option<Worker<Inspect>>,
 ) -> Result<(Worker<Inspect>, Result<Findings, String>), sandbox::Error> {
     let call = |mut worker: Worker<Inspect>| {
-        let answer = worker.call(&(request.path.clone(), request.info), &[request.file.as_fd()])?;
+        let answer = worker.call(&request.info, &[request.file.as_fd()])?;
         Ok((worker, answer))
     };
     match used.map(call) {
@@ -176,15 +173,11 @@ impl Service for Inspect {
     const DEADLINE: Duration = Duration::from_secs(30);
     const LONGEST_ANSWER: u64 = 16 << 10;
     type Rights = User;
-    type Request = (OsString, FileInfo);
+    type Request = FileInfo;
     type Answer = Result<Findings, String>;
 
-    fn answer(&mut self, request: Self::Request, files: Vec<OwnedFd>) -> io::Result<Self::Answer> {
-        let (path, info) = (Path::new(&request.0), request.1);
-        let held = files.into_iter().map(|file| (info.key, file)).collect();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let file = JobFiles { held, ..JobFiles::default() }.open_mapped(path, &info);
-        let findings = file.map_err(anyhow::Error::from).and_then(|file| inspect(&file, &name));
-        Ok(findings.map_err(|error| format!("{error:#}")))
+    fn answer(&mut self, info: FileInfo, files: Vec<OwnedFd>) -> io::Result<Self::Answer> {
+        let held = files.first().ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(open_held(held, &info).and_then(inspect).map_err(|error| error.to_string()))
     }
 }

@@ -27,18 +27,22 @@ pub use self::held::HeldFiles;
 /// Leaves time to report the other files' frames before a watching command must end.
 const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
 
-/// With nothing held, paths are opened on this host.
 #[derive(Debug, Default)]
 pub struct JobFiles {
     /// `O_PATH` descriptors, taken when the files were mapped.
     pub held: HashMap<FileKey, OwnedFd>,
-    /// The job's root folder.
+    /// The job's root folder. Without it, no path is opened.
     pub root: Option<OwnedFd>,
     /// Their files are not opened.
     pub hung_devices: HashSet<u64>,
 }
 
 impl JobFiles {
+    /// For files that the person at the terminal has named.
+    pub fn of_this_host() -> io::Result<Self> {
+        Ok(Self { root: Some(open_path_only(Path::new("/"))?), ..Self::default() })
+    }
+
     /// Tries a held file of each file system, so that one that hangs costs only its own frames.
     pub fn find_hung_devices(&mut self) {
         let (answer, answers) = mpsc::channel();
@@ -71,11 +75,7 @@ impl JobFiles {
             return Err(io::Error::other("its file system does not answer"));
         }
         if let Some(held) = self.held.get(&info.key) {
-            let file = reopen(held)?;
-            if file.metadata()?.len() < info.size {
-                return Err(io::Error::other("it has been cut short"));
-            }
-            return Ok(file);
+            return open_held(held, info);
         }
         let file = self.open(path)?;
         let found = file.metadata()?;
@@ -97,7 +97,8 @@ impl JobFiles {
 
     /// Refers to whatever the job has at `path`, without opening it.
     pub fn locate(&self, path: &Path) -> io::Result<OwnedFd> {
-        let Some(root) = &self.root else { return open_path_only(path) };
+        let unknown = || io::Error::other("the job's root folder was gone before it could be held");
+        let root = self.root.as_ref().ok_or_else(unknown)?;
         let how = OpenHow::new()
             .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
             .resolve(ResolveFlag::RESOLVE_IN_ROOT | ResolveFlag::RESOLVE_NO_MAGICLINKS);
@@ -118,6 +119,14 @@ pub fn open_path_only(path: &Path) -> io::Result<OwnedFd> {
 /// A path to whatever the descriptor refers to, for interfaces that take only paths.
 pub fn path_of(descriptor: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
+}
+
+fn open_held(held: &OwnedFd, info: &FileInfo) -> io::Result<File> {
+    let file = reopen(held)?;
+    if file.metadata()?.len() < info.size {
+        return Err(io::Error::other("it has been cut short"));
+    }
+    Ok(file)
 }
 
 fn reopen(path_only: &OwnedFd) -> io::Result<File> {

@@ -23,10 +23,9 @@ use crate::host::gpus::Inventory;
 use crate::host::kernel_log::{self, KernelLog};
 use crate::host::readiness;
 use crate::job_files::HeldFiles;
-use crate::job_files::inspector::Inspector;
 use crate::live;
 use crate::model::capture::{Capture, Region};
-use crate::model::event::{Event, JobId, Loss, What};
+use crate::model::event::{Event, JobId, Loss, MappedFile, What};
 use crate::model::files::InUse;
 use crate::model::gpu::xid::Sighting;
 use crate::model::{BootTime, User};
@@ -42,18 +41,19 @@ pub struct Probes {
     users: HashMap<u32, User>,
     kernel_log: Option<KernelLog>,
     inventory: Inventory,
+    /// How many of the kernel's warnings the log has had.
+    warnings_taken: usize,
 }
 
 impl Probes {
     /// Nothing is watched until [`Self::adopt`] names it.
     pub fn start(reach: Reach) -> Result<Self> {
-        let inspector = Inspector::start();
         let inventory = Inventory::start()?;
         let mut kernel = kernel::load(reach)?;
         if let Some(why) = kernel.copies_lock.clone().filter(|_| reach.frequency != 0) {
             kernel.warn(format!("{why}: time in the kernel is not sampled"));
         }
-        let libraries = Libraries::new(inspector, &kernel)?;
+        let libraries = Libraries::new(&kernel, reach.whole_host)?;
         let kernel_log = KernelLog::follow().inspect_err(|error| {
             if kernel_log::has_driver() {
                 kernel.warn(format!("{error}: GPU faults (Xids) are not recorded"));
@@ -73,6 +73,7 @@ impl Probes {
             users: HashMap::new(),
             kernel_log: kernel_log.ok(),
             inventory,
+            warnings_taken: 0,
         })
     }
 
@@ -178,9 +179,7 @@ impl Probes {
                 capture.stuck_threads = self.proc.stuck_threads(capture);
             }
             What::CallEntered(call) => call.countable = self.libraries.sees_all_memory(call.cookie),
-            What::HotProbe(cookie) => {
-                _ = self.libraries.detach_hot_probe(*cookie, &mut self.kernel)
-            }
+            What::HotProbe(cookie) => _ = self.libraries.detach_hot_probe(*cookie),
             What::Exited(_) => _ = self.users.remove(&pid),
             _ => {}
         }
@@ -207,21 +206,30 @@ impl Probes {
     }
 
     /// The host's GPUs, and the libraries for them among each process's files of code.
-    pub fn gpus(&self, processes: &[(u32, Vec<FileKey>)]) -> Gpus {
-        Gpus { libraries: self.libraries.catalogue.libraries_of(processes), ..self.inventory.get() }
+    pub fn gpus(&self, files: &[MappedFile], processes: &[(u32, Vec<FileKey>)]) -> Gpus {
+        Gpus {
+            libraries: self.libraries.catalogue.libraries_of(files, processes),
+            ..self.inventory.get()
+        }
     }
 
-    pub fn held_files(&self, regions: &[Region]) -> HeldFiles {
-        self.libraries.held_for(regions)
+    pub fn held_files(&self, regions: &[Region], uid: u32) -> HeldFiles {
+        self.libraries.held_for(regions, uid)
     }
 
     pub fn release_files_except(&mut self, in_use: &InUse) {
         self.libraries.keep_only(in_use, &mut self.kernel);
     }
 
-    /// About hooks and probes that would not attach.
-    pub fn warnings(&self) -> &[String] {
-        &self.kernel.warnings
+    /// For the report of a job that has mapped `files`: what is amiss on this host, and with those.
+    pub fn notes(&self, files: &[MappedFile]) -> Vec<String> {
+        [self.kernel.warnings.clone(), self.libraries.catalogue.notes(files)].concat()
+    }
+
+    /// What the log is to show now. Where the whole host is watched, none names a job's file.
+    pub fn take_warnings(&mut self, now: BootTime) -> Vec<String> {
+        let taken = std::mem::replace(&mut self.warnings_taken, self.kernel.warnings.len());
+        [&self.kernel.warnings[taken..], &self.libraries.take_warnings(now)].concat()
     }
 
     /// What has been dropped since the start, by name.

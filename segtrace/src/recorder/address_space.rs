@@ -1,6 +1,6 @@
 //! A process's mappings of code and shared memory, and what it unmapped lately.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -134,6 +134,16 @@ impl AddressSpace {
 
     pub fn code_files(&self) -> impl Iterator<Item = &FileInfo> {
         self.code.0.values().map(|(_, code)| &code.file.info)
+    }
+
+    /// Each file of code in any of `spaces`, by its path in the first.
+    pub fn files_of<'a>(spaces: impl Iterator<Item = &'a Self>) -> Vec<MappedFile> {
+        let (mut versions, mut keys) = (HashSet::new(), HashSet::new());
+        (spaces.filter(|space| versions.insert(space.code_version)))
+            .flat_map(|space| space.code.0.values().map(|(_, code)| &code.file))
+            .filter(|file| keys.insert(file.info.key))
+            .cloned()
+            .collect()
     }
 
     pub fn code_regions(&self) -> Vec<Region> {

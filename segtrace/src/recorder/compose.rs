@@ -6,6 +6,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use segtrace_common::FileKey;
 
+use super::address_space::AddressSpace;
 use super::describe::describe;
 use super::failure::Failure;
 use super::history::{Entry, History};
@@ -13,6 +14,7 @@ use super::incident::{IncidentId, OpenIncident, Stage};
 use super::process::{Process, ProcessId};
 use super::tracker::Tracker;
 use crate::model::BootTime;
+use crate::model::event::MappedFile;
 use crate::report::{self, Detail};
 
 /// For each of `fallout` and `others`.
@@ -57,6 +59,8 @@ pub struct JobRecord {
     pub sampled: HashMap<ProcessId, BootTime>,
     /// By pid, for the origin and the processes that may have GPU libraries.
     pub code_files: Vec<(u32, Vec<FileKey>)>,
+    /// The files of code of the processes that the reader may see.
+    pub files: Vec<MappedFile>,
 }
 
 /// What a record is written about.
@@ -197,6 +201,7 @@ impl<'a> Subject<'a> {
                 (!self.tracker.is_followed(self.first)).then(|| NOT_FOLLOWED.into()),
             ),
             lost,
+            files: AddressSpace::files_of(visible().map(|it| &it.address_space)),
             code_files: library_users
                 .take(MOST_LIBRARY_USERS)
                 .map(|it| (it.pid, files(it)))

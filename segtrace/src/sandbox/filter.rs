@@ -55,3 +55,31 @@ fn program() -> Result<BpfProgram, BackendError> {
     SeccompFilter::new(rules, refuse, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?
         .try_into()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::net::UdpSocket;
+    use std::process::Command;
+
+    /// A thread can read its user's files, and can neither change them nor reach anything else.
+    #[test]
+    fn leaves_only_reading() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, "kept").unwrap();
+        let path = file.path().to_owned();
+        let confined = std::thread::spawn(move || {
+            super::apply().unwrap();
+            let allowed = [
+                fs::write(&path, "changed").is_ok(),
+                fs::remove_file(&path).is_ok(),
+                UdpSocket::bind("127.0.0.1:0").is_ok(),
+                Command::new("true").status().is_ok(),
+                nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS).is_ok(),
+                nix::sys::signal::kill(nix::unistd::getpid(), None).is_ok(),
+            ];
+            (allowed, fs::read_to_string(&path).ok())
+        });
+        assert_eq!(confined.join().unwrap(), ([false; 6], Some("kept".into())));
+    }
+}

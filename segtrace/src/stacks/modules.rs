@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use segtrace_common::{FileInfo, FileKey, RED_ZONE};
 
-use super::symbols::find_debug_file;
+use super::symbols::{find_debug_file, find_supplement};
 use super::unwind::{AddressSpace, Rule, Tables};
 use crate::arch::registers::position;
 use crate::job_files::JobFiles;
@@ -198,8 +198,7 @@ impl<'a> Module<'a> {
     pub fn debug_file(&self) -> Option<&Elf> {
         let find = || {
             let elf = self.elf().ok().filter(|elf| !elf.has_dwarf())?;
-            let path = self.file.map_or(Path::new("/"), |file| Path::new(&file.path));
-            find_debug_file(elf, path, self.files.ok()?)
+            find_debug_file(elf, self.path(), self.files.ok()?)
         };
         self.debug_file.get_or_init(find).as_ref()
     }
@@ -210,6 +209,15 @@ impl<'a> Module<'a> {
 
     pub fn remember_frames(&self, frames: impl IntoIterator<Item = (u64, Vec<report::Frame>)>) {
         _ = self.contents.frames.lock().map(|mut known| known.extend(frames));
+    }
+
+    /// `dwarf` is this file, or its debug file.
+    pub fn supplement_of(&self, dwarf: &Elf) -> Option<Elf> {
+        find_supplement(dwarf, self.path(), self.files.ok()?)
+    }
+
+    fn path(&self) -> &Path {
+        self.file.map_or(Path::new("/"), |file| Path::new(&file.path))
     }
 
     pub fn rule(&self, offset: u64) -> Option<Rule> {

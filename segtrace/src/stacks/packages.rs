@@ -103,8 +103,12 @@ mod tests {
         );
         install("other-1.dist-info", "", "_fast.so");
         let owner = |file| {
-            package_of(&site.join(file), &JobFiles::default(), Instant::now() + 1000 * PATIENCE)
-                .map(|it| format!("{} {}", it.name, it.version))
+            package_of(
+                &site.join(file),
+                &JobFiles::of_this_host().unwrap(),
+                Instant::now() + 1000 * PATIENCE,
+            )
+            .map(|it| format!("{} {}", it.name, it.version))
         };
         assert_eq!(owner("numpy.libs/libblas.so").unwrap(), "numpy 2.1");
         assert_eq!(owner("nvidia/cu13/lib/libcudart.so").unwrap(), "nvidia-rt 12");

@@ -68,7 +68,7 @@ fn licences_are_included() {
     let holders = ["The segtrace contributors", "GNU GENERAL PUBLIC", "Meta Platforms", "XZ Utils"];
     let texts = lab.run(read).success();
     assert_mentions(&texts, &holders);
-    assert_mentions(&texts, &["\naya-ebpf v", "\nblazesym v"]);
+    assert_mentions(&texts, &["\naya-ebpf v", "\naddr2line v"]);
 }
 
 /// The DaemonSet fits Kubernetes' schema, which refuses a misspelt key.

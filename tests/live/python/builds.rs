@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use segtrace::job_files::python::Interpreter;
+use segtrace::job_files::elf::Elf;
 use segtrace_tests::{Frames, Incident, Lab, Program, Signal, assert_mentions, send, tools};
 
 use super::versions::{check_shapes, record_each};
@@ -88,9 +88,10 @@ fn assert_explained(incident: &Incident, why: &str) {
 fn an_unknown_version_is_explained() {
     let lab = Lab::new();
     let python = unseen_interpreter(&lab, |bytes| {
-        let image = Interpreter::recognise(bytes).unwrap().image;
-        let version = image.bytes_from(image.address("Py_Version").unwrap());
-        let minor = version.as_ptr().addr() - bytes.as_ptr().addr() + 2;
+        let elf = Elf::from_bytes(bytes.to_vec()).unwrap();
+        let version =
+            elf.loaded_from(elf.exported_symbols().address("Py_Version").unwrap()).unwrap();
+        let minor = version.as_ptr().addr() - elf.bytes().as_ptr().addr() + 2;
         bytes[minor] = 99;
     });
     let job = Program::new(python).args(["-c", "import os; os.abort()"]);

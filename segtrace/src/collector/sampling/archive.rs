@@ -1,26 +1,28 @@
-//! Keeps unwound samples for a while, and makes profiles of them.
+//! Keeps one user's unwound samples for a while, and makes profiles of them.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use segtrace_common::{FileKey, PAGE_SIZE};
 
-use super::naming;
+use super::naming::Naming;
 use super::unwinding::Run;
 use crate::job_files::HeldFiles;
 use crate::job_files::hold::Root;
-use crate::model::LossCounter;
 use crate::model::capture::RegionFile;
-use crate::model::{BootTime, User};
+use crate::model::{BootTime, LossCounter, User};
 use crate::recorder::ProcessId;
 use crate::report::{Frame, FrameKind, MemoryPoint, Profile, Sample, SampledStack, SampledThread};
 use crate::stacks::Depth;
-use crate::stacks::samples::{Code, Place, Unwound};
+use crate::stacks::samples::{Code, MOST_FRAMES, Place, Unwound};
 
-/// Beyond this many, the oldest go before their time. Each takes a few hundred bytes.
-const MOST_SAMPLES: usize = 400_000;
+/// Beyond this, the oldest samples of the users with more than an equal share go before their time.
+const MOST_BYTES: usize = 128 << 20;
+/// A worker could make each place stand for any number of inlined calls.
+const MOST_NAMED_FRAMES: usize = 4 * MOST_FRAMES;
 /// A process's memory gets a new point when it has changed by this share.
 const MEMORY_STEP: u64 = 100;
 
@@ -36,16 +38,37 @@ pub struct Query {
 /// Each process with the time from which on its samples count.
 pub type Whose = HashMap<ProcessId, BootTime>;
 
+impl Query {
+    pub(super) fn empty_profile(&self) -> Profile {
+        let start_ns = self.span.start.offset_from(self.span.end);
+        Profile { frequency: self.frequency, start_ns, ..Profile::default() }
+    }
+}
+
+/// What the archives of all users hold.
 #[derive(Default)]
+pub struct Budget {
+    bytes: AtomicUsize,
+    archives: AtomicUsize,
+}
+
+impl Budget {
+    fn is_exceeded_by(&self, own: usize) -> bool {
+        self.bytes.load(Relaxed) > MOST_BYTES && own * self.archives.load(Relaxed) > MOST_BYTES
+    }
+}
+
 pub struct Archive {
+    user: User,
     runs: VecDeque<Kept>,
-    samples: usize,
+    bytes: usize,
+    budget: Arc<Budget>,
 }
 
 struct Kept {
     process: ProcessId,
     pid: u32,
-    user: User,
+    bytes: usize,
     places: Vec<Place>,
     /// Those that `places` lie in. They are not kept open for this: a file whose last user has
     /// ended is looked for by its path.
@@ -63,7 +86,34 @@ struct KeptSample {
     complete: bool,
 }
 
+impl Kept {
+    fn weigh(&self) -> usize {
+        let text = |place: &Place| match place {
+            Place::Python { function, file, .. } => {
+                function.iter().chain(file).map(String::len).sum()
+            }
+            Place::Native(_) => 0,
+        };
+        let places = self.places.iter().map(|place| size_of_val(place) + text(place));
+        let files = self.files.iter().map(|file| size_of_val(file) + file.0.path.len());
+        let samples = self.samples.iter().map(|it| size_of_val(it) + size_of_val(&it.stack[..]));
+        size_of::<Self>() + places.chain(files).chain(samples).sum::<usize>()
+    }
+}
+
+impl Drop for Archive {
+    fn drop(&mut self) {
+        self.budget.bytes.fetch_sub(self.bytes, Relaxed);
+        self.budget.archives.fetch_sub(1, Relaxed);
+    }
+}
+
 impl Archive {
+    pub fn new(user: User, budget: Arc<Budget>) -> Self {
+        budget.archives.fetch_add(1, Relaxed);
+        Self { user, runs: VecDeque::new(), bytes: 0, budget }
+    }
+
     pub fn add(&mut self, run: Run, held: &HeldFiles, Unwound { places, stacks }: Unwound) {
         let mut wanted: HashSet<FileKey> = places.iter().filter_map(file_of).collect();
         let files = run
@@ -77,7 +127,7 @@ impl Archive {
         let mut kept = Kept {
             process: ProcessId(run.process),
             pid: run.samples.first().map_or(0, |sample| sample.pid),
-            user: run.user,
+            bytes: 0,
             files: files
                 .map(|file| (file.clone(), weak(file.info.key).unwrap_or_default()))
                 .collect(),
@@ -86,7 +136,9 @@ impl Archive {
             thread_names: BTreeMap::new(),
             samples: Vec::new(),
         };
-        for (sample, (stack, complete)) in run.samples.into_iter().zip(stacks) {
+        for (sample, (mut stack, complete)) in run.samples.into_iter().zip(stacks) {
+            stack.truncate(MOST_FRAMES);
+            stack.shrink_to_fit();
             let Some(thread) = sample.threads.into_iter().next() else { continue };
             let (time, resident_pages) = (BootTime(thread.stop.time), sample.resident_pages);
             kept.samples.push(KeptSample {
@@ -98,7 +150,9 @@ impl Archive {
             });
             kept.thread_names.insert(thread.tid, thread.name);
         }
-        self.samples += kept.samples.len();
+        kept.bytes = kept.weigh();
+        self.bytes += kept.bytes;
+        self.budget.bytes.fetch_add(kept.bytes, Relaxed);
         self.runs.push_back(kept);
     }
 
@@ -106,13 +160,14 @@ impl Archive {
     pub fn prune(&mut self, cutoff: BootTime, early: &mut LossCounter) {
         while let Some(oldest) = self.runs.front() {
             let is_due = oldest.samples.last().is_none_or(|sample| sample.time < cutoff);
-            if !is_due && self.samples <= MOST_SAMPLES {
+            if !is_due && !self.budget.is_exceeded_by(self.bytes) {
                 break;
             }
             if let Some(last) = oldest.samples.last().filter(|_| !is_due) {
                 early.add(oldest.pid, last.time, oldest.samples.len() as u64);
             }
-            self.samples -= oldest.samples.len();
+            self.bytes -= oldest.bytes;
+            self.budget.bytes.fetch_sub(oldest.bytes, Relaxed);
             self.runs.pop_front();
         }
     }
@@ -129,13 +184,8 @@ impl Archive {
             .collect();
         samples.sort_by_key(|(_, sample)| sample.time);
 
-        let zero = query.span.end;
-        let mut profile = Profile {
-            frequency: query.frequency,
-            start_ns: query.span.start.offset_from(zero),
-            ..Profile::default()
-        };
-        let frames_of = name_places(&samples, query.depth, &mut profile.frames);
+        let (zero, mut profile) = (query.span.end, query.empty_profile());
+        let frames_of = name_places(&samples, &self.user, query.depth, &mut profile.frames);
         let (mut stacks, mut threads, mut memory) =
             (HashMap::new(), BTreeMap::new(), HashMap::new());
         for &(run, sample) in &samples {
@@ -143,6 +193,7 @@ impl Archive {
             let frames: Vec<u32> = places_of(run, sample)
                 .filter_map(|place| frames_of.get(place))
                 .flat_map(Range::clone)
+                .take(MOST_NAMED_FRAMES)
                 .collect();
             let stack = *stacks.entry((frames, sample.complete)).or_insert_with_key(
                 |(frames, complete)| {
@@ -187,6 +238,7 @@ fn places_of<'a>(run: &'a Kept, sample: &'a KeptSample) -> impl Iterator<Item = 
 /// Adds each place's frames to `frames`, and gives where they lie.
 fn name_places<'a>(
     samples: &[(&'a Kept, &'a KeptSample)],
+    user: &User,
     depth: Depth,
     frames: &mut Vec<Frame>,
 ) -> HashMap<&'a Place, Range<u32>> {
@@ -197,10 +249,10 @@ fn name_places<'a>(
         frames.extend(named);
         (place, start..frames.len() as u32)
     };
-    let (mut found, mut native) = (HashMap::new(), Vec::new());
+    let (mut found, mut native) = (HashMap::new(), HashMap::<_, Vec<_>>::new());
     for place in places {
         match place.clone() {
-            Place::Native(code) => native.push((code, place)),
+            Place::Native(code) => native.entry(file_of(place)).or_default().push((code, place)),
             Place::Python { function, file, line } => {
                 found.extend([add(
                     place,
@@ -215,19 +267,36 @@ fn name_places<'a>(
             }
         }
     }
-    let Some(&(latest, _)) = samples.last() else { return found };
-    let files: BTreeMap<FileKey, &(RegionFile, Weak<OwnedFd>)> = samples
-        .iter()
-        .flat_map(|(run, _)| &run.files)
-        .map(|file| (file.0.info.key, file))
-        .collect();
-    let held = HeldFiles {
-        files: files.iter().filter_map(|(&key, (_, held))| Some((key, held.upgrade()?))).collect(),
-        root: latest.root.upgrade(),
-    };
-    let mapped: Vec<RegionFile> = files.values().map(|(file, _)| file.clone()).collect();
-    let (code, places): (Vec<Code>, Vec<&Place>) = native.into_iter().unzip();
-    let named = naming::name(&code, depth, &mapped, &latest.user, &held);
-    found.extend(places.into_iter().zip(named).map(|(place, named)| add(place, named)));
+    let mut naming = None;
+    for (mapped, held) in files_by_root(samples) {
+        let files = mapped.iter().map(|file| Some(file.info.key)).chain([None]);
+        let (code, places): (Vec<Code>, Vec<&Place>) =
+            files.filter_map(|file| native.remove(&file)).flatten().unzip();
+        if !code.is_empty() {
+            let named = naming
+                .get_or_insert_with(|| Naming::start(user))
+                .name(&code, depth, &mapped, &held);
+            found.extend(places.into_iter().zip(named).map(|(place, named)| add(place, named)));
+        }
+    }
     found
+}
+
+/// A path means something only below the root folder of the process that has it.
+fn files_by_root(
+    samples: &[(&Kept, &KeptSample)],
+) -> impl Iterator<Item = (Vec<RegionFile>, HeldFiles)> + use<> {
+    let mut groups = HashMap::<_, (Vec<RegionFile>, HeldFiles)>::new();
+    let (mut runs, mut seen) = (HashSet::new(), HashSet::new());
+    // The latest are the likeliest to have their files still held.
+    for &(run, _) in samples.iter().rev().filter(|(run, _)| runs.insert(std::ptr::from_ref(*run))) {
+        let root = run.root.upgrade();
+        let (mapped, held) = groups.entry(root.as_ref().map(Arc::as_ptr)).or_default();
+        held.root = root;
+        for (file, descriptor) in run.files.iter().filter(|(file, _)| seen.insert(file.info.key)) {
+            mapped.push(file.clone());
+            held.files.extend(descriptor.upgrade().map(|descriptor| (file.info.key, descriptor)));
+        }
+    }
+    groups.into_values()
 }

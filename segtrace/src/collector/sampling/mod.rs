@@ -1,8 +1,8 @@
-//! Carries samples to a worker that unwinds them, and answers requests for profiles.
-//!
-//! One thread does both in the order asked, so a profile has every sample that came before it.
+//! Carries each user's samples to a [`Lane`] of their own, and answers requests for profiles.
 
 mod archive;
+mod lane;
+mod merge;
 pub mod naming;
 pub mod pending;
 pub mod rolling;
@@ -11,30 +11,26 @@ pub mod unwinding;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use segtrace_common::FileKey;
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
+use self::archive::Query;
 pub use self::archive::Whose;
-use self::archive::{Archive, Query};
-use self::unwinding::{Run, Unwinding};
-use crate::job_files::HeldFiles;
+use self::lane::{Lane, Shared};
 use crate::model::capture::Capture;
 use crate::model::event::Loss;
-use crate::model::{BootTime, LossCounter};
+use crate::model::{BootTime, User};
 use crate::probes::Probes;
-use crate::recorder::{IncidentId, JobRecord, Process, ProcessId};
+use crate::recorder::{IncidentId, JobRecord, Process};
 use crate::report::Profile;
 use crate::stacks::Depth;
 
-/// Samples are handed over in batches, which spreads the cost of waking the worker.
-const BATCH_SAMPLES: usize = 64;
-/// Beyond this many that wait to be unwound, new ones are dropped.
-const MOST_WAITING: usize = 2048;
-/// In a crash loop, further incidents go without a profile.
+/// The samples of further users are dropped.
+const MOST_LANES: usize = 128;
+/// In a user's crash loop, further incidents go without a profile.
 const MOST_REQUESTS: usize = 16;
 /// An incident asks for its samples some time after its failure.
 const SLACK: Duration = Duration::from_secs(10);
@@ -48,182 +44,103 @@ pub enum Purpose {
     Snapshot,
 }
 
-enum Task {
-    Unwind(Batch),
-    Profile(Purpose, Query),
-    CloseFilesExcept(HashSet<FileKey>),
-}
-
-struct Batch {
-    run: Run,
-    held: HeldFiles,
-}
-
-struct Counts {
-    waiting: AtomicUsize,
-    dropped: Mutex<LossCounter>,
-}
-
-impl Counts {
-    fn dropped(&self) -> MutexGuard<'_, LossCounter> {
-        self.dropped.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+struct Request {
+    purpose: Purpose,
+    /// Each gives a part.
+    users: Vec<User>,
+    awaited: usize,
+    profile: Profile,
 }
 
 pub struct Sampler {
     frequency: u32,
-    /// By process, and the version of its mappings.
-    batches: HashMap<(ProcessId, u64), Batch>,
-    /// In the order in which they were begun, which a process's code objects depend on.
-    order: Vec<(ProcessId, u64)>,
-    batched: usize,
-    tasks: mpsc::Sender<Task>,
-    profiles: UnboundedReceiver<(Purpose, Profile)>,
-    requests: usize,
-    counts: Arc<Counts>,
+    lanes: HashMap<User, Lane>,
+    shared: Arc<Shared>,
+    parts: UnboundedReceiver<(u64, Profile)>,
+    requests: HashMap<u64, Request>,
+    last_request: u64,
 }
 
 impl Sampler {
     /// Samples can be asked for until they are `kept_for` old.
     pub fn start(frequency: u32, kept_for: Duration) -> io::Result<Self> {
-        let ((tasks, queue), (done, profiles)) = (mpsc::channel(), unbounded_channel());
-        let counts = Arc::new(Counts {
-            waiting: 0.into(),
-            dropped: LossCounter::new("samples that were not unwound").into(),
-        });
-        let shared = Arc::clone(&counts);
-        std::thread::Builder::new()
-            .name("sampler".into())
-            .spawn(move || work(queue, &done, &shared, kept_for + SLACK))?;
-        Ok(Self {
-            frequency,
-            batches: HashMap::new(),
-            order: Vec::new(),
-            batched: 0,
-            tasks,
-            profiles,
-            requests: 0,
-            counts,
-        })
+        let (done, parts) = unbounded_channel();
+        let shared = Arc::new(Shared::new(kept_for + SLACK, done));
+        let (lanes, requests) = Default::default();
+        Ok(Self { frequency, lanes, shared, parts, requests, last_request: 0 })
     }
 
     pub fn add(&mut self, sample: Capture, process: &Process, probes: &Probes) {
-        if self.counts.waiting.load(Relaxed) >= MOST_WAITING {
-            self.counts.dropped().add(sample.pid, BootTime::now(), 1);
-            return;
+        let (pid, lane) = (sample.pid, self.lane_of(&sample.user));
+        if !lane.is_some_and(|lane| lane.add(sample, process, probes)) {
+            self.shared.dropped().add(pid, BootTime::now(), 1);
         }
-        let key @ (_, mappings_version) = (process.id, process.address_space.code_version);
-        let batch = self.batches.entry(key).or_insert_with(|| {
-            self.order.push(key);
-            let code = process.address_space.code_regions();
-            let held = probes.held_files(&code);
-            let run = Run {
-                process: process.id.0,
-                mappings_version,
-                code,
-                user: sample.user.clone(),
-                samples: Vec::new(),
-            };
-            Batch { run, held }
-        });
-        batch.run.samples.push(sample);
-        self.batched += 1;
-        if self.batched >= BATCH_SAMPLES {
-            self.flush();
+    }
+
+    fn lane_of(&mut self, user: &User) -> Option<&mut Lane> {
+        if !self.lanes.contains_key(user) && self.lanes.len() < MOST_LANES {
+            self.lanes.insert(user.clone(), Lane::start(user, &self.shared).ok()?);
         }
+        self.lanes.get_mut(user)
     }
 
     pub fn release_files_except(&mut self, in_use: HashSet<FileKey>) {
-        // Batches hold their files open too.
-        self.flush();
-        _ = self.tasks.send(Task::CloseFilesExcept(in_use));
-    }
-
-    fn flush(&mut self) {
-        self.counts.waiting.fetch_add(std::mem::take(&mut self.batched), Relaxed);
-        for batch in self.order.drain(..).filter_map(|key| self.batches.remove(&key)) {
-            // The thread ends only with this sender.
-            _ = self.tasks.send(Task::Unwind(batch));
-        }
+        self.shared.set_files_in_use(in_use);
+        let cutoff = BootTime::now().back(self.shared.kept_for);
+        self.lanes.retain(|_, lane| lane.close_unused_files() && lane.forget_before(cutoff));
     }
 
     /// False if no profile will come of it. The span's end is the profile's time zero.
     pub fn request(&mut self, purpose: Purpose, whose: Whose, span: Range<BootTime>) -> bool {
-        if self.frequency == 0
-            || (matches!(purpose, Purpose::Incident(..)) && self.requests >= MOST_REQUESTS)
-        {
+        let lanes = self.lanes.iter_mut().filter(|(_, lane)| lane.has_samples_of(&whose));
+        let mut lanes: Vec<(&User, &mut Lane)> = lanes.collect();
+        let is_swamped = lanes.iter().any(|(user, _)| {
+            self.requests.values().filter(|it| it.users.contains(user)).count() >= MOST_REQUESTS
+        });
+        if self.frequency == 0 || (matches!(purpose, Purpose::Incident(..)) && is_swamped) {
             return false;
         }
-        self.flush();
         let depth = match purpose {
             // They are written for as long as the job runs, so they must be cheap.
             Purpose::Rolling(_) => Depth::Functions,
             Purpose::Incident(..) | Purpose::Snapshot => Depth::Lines,
         };
-        let query = Query { whose, span, frequency: self.frequency, depth };
-        let sent = self.tasks.send(Task::Profile(purpose, query)).is_ok();
-        self.requests += usize::from(sent);
-        sent
+        let query = Arc::new(Query { whose, span, frequency: self.frequency, depth });
+        self.last_request += 1;
+        let number = self.last_request;
+        lanes.retain_mut(|(_, lane)| lane.request_profile(number, &query));
+        if lanes.is_empty() {
+            _ = self.shared.profiles.send((number, query.empty_profile()));
+        }
+        let users: Vec<User> = lanes.into_iter().map(|(user, _)| user.clone()).collect();
+        let (awaited, profile) = (users.len().max(1), Profile::default());
+        self.requests.insert(number, Request { purpose, users, awaited, profile });
+        true
     }
 
     pub fn is_busy(&self) -> bool {
-        self.requests != 0
+        !self.requests.is_empty()
     }
 
     /// Safe to cancel.
     pub async fn next(&mut self) -> (Purpose, Profile) {
-        let Some(answer) = self.profiles.recv().await else { return std::future::pending().await };
-        self.requests -= 1;
-        answer
+        while let Some((number, part)) = self.parts.recv().await {
+            let Some(mut request) = self.requests.remove(&number) else { continue };
+            request.profile = merge::merge(request.profile, part);
+            request.awaited -= 1;
+            if request.awaited == 0 {
+                return (request.purpose, request.profile);
+            }
+            self.requests.insert(number, request);
+        }
+        std::future::pending().await
     }
 
     pub fn dropped(&self) -> (&'static str, u64) {
-        self.counts.dropped().total()
+        self.shared.dropped().total()
     }
 
     pub fn take_losses(&self) -> impl Iterator<Item = Loss> + use<> {
-        self.counts.dropped().take_recent()
-    }
-}
-
-fn work(
-    queue: mpsc::Receiver<Task>,
-    done: &UnboundedSender<(Purpose, Profile)>,
-    counts: &Counts,
-    kept_for: Duration,
-) {
-    let (mut archive, mut unwinding) = (Archive::default(), None::<Unwinding>);
-    for task in queue {
-        match task {
-            Task::Unwind(Batch { run, held }) => {
-                let count = run.samples.len();
-                let latest = run
-                    .samples
-                    .last()
-                    .and_then(|sample| sample.threads.first())
-                    .map(|thread| thread.stop.time);
-                let (used, run) =
-                    (unwinding.take().filter(|it| it.user == run.user), Arc::new(run));
-                let worker = used.map_or_else(|| Unwinding::start(&run.user), Ok);
-                match worker.and_then(|worker| worker.unwind(&run, &held)) {
-                    Ok((worker, unwound)) => {
-                        unwinding = Some(worker);
-                        archive.add(Arc::unwrap_or_clone(run), &held, unwound);
-                    }
-                    Err(error) => {
-                        log::debug!("cannot unwind samples: {error}");
-                        let pid = run.samples.first().map_or(0, |sample| sample.pid);
-                        counts.dropped().add(pid, BootTime(latest.unwrap_or(0)), count as u64);
-                    }
-                }
-                archive.prune(BootTime(latest.unwrap_or(0)).back(kept_for), &mut counts.dropped());
-                counts.waiting.fetch_sub(count, Relaxed);
-            }
-            Task::CloseFilesExcept(in_use) => {
-                unwinding = unwinding.and_then(|it| it.close_files_except(&in_use))
-            }
-            // The collector may have ended.
-            Task::Profile(purpose, query) => _ = done.send((purpose, archive.profile(&query))),
-        }
+        self.shared.dropped().take_recent()
     }
 }

@@ -10,25 +10,38 @@ use crate::job_files::HeldFiles;
 use crate::model::User;
 use crate::model::capture::RegionFile;
 use crate::report::Frame;
-use crate::sandbox::{Service, Worker};
+use crate::sandbox::{self, Service, Worker};
 use crate::stacks::Depth;
 use crate::stacks::samples::{self, Code};
 
-/// In a fresh worker, so that the symbol tables' memory is given back.
-pub fn name(
-    places: &[Code],
-    depth: Depth,
-    mapped: &[RegionFile],
-    user: &User,
-    held: &HeldFiles,
-) -> Vec<Vec<Frame>> {
-    if places.is_empty() {
-        return Vec::new();
+/// Names one user's places in a fresh worker, so that the symbol tables' memory is given back.
+pub(super) struct Naming(Result<Worker<Name>, sandbox::Error>);
+
+impl Naming {
+    pub(super) fn start(user: &User) -> Self {
+        Self(Worker::start(user))
     }
-    let request = (places.to_vec(), depth, mapped.to_vec(), held.keys());
-    Worker::<Name>::start(user)
-        .and_then(|mut worker| worker.call(&request, &held.descriptors()))
-        .unwrap_or_else(|error| samples::name_code(places, depth, mapped, Err(&error.to_string())))
+
+    /// After a failure, places get its reason in place of names.
+    pub(super) fn name(
+        &mut self,
+        places: &[Code],
+        depth: Depth,
+        mapped: &[RegionFile],
+        held: &HeldFiles,
+    ) -> Vec<Vec<Frame>> {
+        let request = (places.to_vec(), depth, mapped.to_vec(), held.keys());
+        let why = match self.0.as_mut().map(|worker| worker.call(&request, &held.descriptors())) {
+            Ok(Ok(named)) => return named,
+            Err(error) => error.to_string(),
+            Ok(Err(error)) => {
+                let why = error.to_string();
+                self.0 = Err(error);
+                why
+            }
+        };
+        samples::name_code(places, depth, mapped, Err(&why))
+    }
 }
 
 #[derive(Default)]

@@ -24,13 +24,11 @@ pub struct Run {
     pub process: u64,
     pub mappings_version: u64,
     pub code: Vec<Region>,
-    pub user: User,
     pub samples: Vec<Capture>,
 }
 
 /// One user's worker.
 pub(super) struct Unwinding {
-    pub(super) user: User,
     worker: Worker<Unwind>,
     /// The files that it keeps open.
     lent: HashSet<FileKey>,
@@ -38,7 +36,7 @@ pub(super) struct Unwinding {
 
 impl Unwinding {
     pub(super) fn start(user: &User) -> Result<Self, sandbox::Error> {
-        Ok(Self { user: user.clone(), worker: Worker::start(user)?, lent: HashSet::new() })
+        Ok(Self { worker: Worker::start(user)?, lent: HashSet::new() })
     }
 
     pub(super) fn unwind(

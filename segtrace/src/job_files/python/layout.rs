@@ -3,23 +3,26 @@
 use segtrace_common::PythonLayout;
 
 use super::layout_table::{COLUMNS, from_headers, in_debug_offsets};
-use super::{Image, Unsupported, Version};
+use super::{Symbols, Unsupported, Version};
 
 /// `_Py_DebugOffsets` opens `_PyRuntime` with this, the version, and whether it is free-threaded.
 const COOKIE: &[u8] = b"xdebugpy";
 const FREE_THREADED_AT: usize = 16;
 
-pub fn of(version: Version, image: &Image) -> Result<PythonLayout, Unsupported> {
+pub fn of(version: Version, symbols: &Symbols) -> Result<PythonLayout, Unsupported> {
     let unknown = Unsupported::UnknownVersion(version);
     if version.minor() < (3, 13) {
         // Py_TRACE_REFS then put two more pointers at the head of each object.
-        if image.address("_Py_PrintReferences").is_some() {
+        if symbols.address("_Py_PrintReferences").is_some() {
             return Err(Unsupported::TracesReferences);
         }
         return column(version, false).map(from_headers).ok_or(unknown);
     }
     let unusable = Unsupported::Lacks("_Py_DebugOffsets");
-    let stated = image.address("_PyRuntime").map(|at| image.bytes_from(at)).unwrap_or_default();
+    let stated = symbols
+        .address("_PyRuntime")
+        .and_then(|at| symbols.elf.loaded_from(at))
+        .unwrap_or_default();
     let free_threaded = word(stated, FREE_THREADED_AT).is_some_and(|flag| flag != 0);
     let column = column(version, free_threaded).ok_or(unknown)?;
     as_stated(column, stated).ok_or(unusable)

@@ -1,19 +1,20 @@
 //! Recognises CPython in a file of code, by its symbols and never by its name.
 
-mod image;
 mod layout;
 mod layout_table;
+mod operands;
 #[cfg(test)]
 mod tests;
 mod version;
 
-pub use image::{Function, Image};
 use segtrace_common::{PythonLandmarks, PythonLayout, PythonVariable};
 pub use version::Version;
 
+use super::elf::{Elf, Function, Symbols};
+
 /// A file that holds an interpreter.
 pub struct Interpreter<'file> {
-    pub image: Image<'file>,
+    pub symbols: Symbols<'file>,
     /// The C function that runs bytecode.
     pub evaluator: Function<'file>,
     pub version: Option<Version>,
@@ -33,24 +34,28 @@ pub enum Unsupported {
 }
 
 /// What the kernel side needs to read Python frames, if `file` is a supported interpreter.
-pub fn landmarks(file: &[u8]) -> Option<PythonLandmarks> {
+pub fn landmarks(file: &Elf) -> Option<PythonLandmarks> {
     Interpreter::recognise(file)?.landmarks().ok()
 }
 
 impl<'file> Interpreter<'file> {
     /// Costs one hash look-up for a library that is no interpreter.
-    pub fn recognise(file: &'file [u8]) -> Option<Self> {
+    pub fn recognise(file: &'file Elf) -> Option<Self> {
         // Every version defines this. As a function, it is never copied to another file.
-        let image = Image::defining(file, "PyEval_EvalCode")?;
-        let evaluator = image
+        let defining = |table: Symbols<'file>| table.address("PyEval_EvalCode").map(|_| table);
+        // A program that embeds a static interpreter need not export it.
+        let embedded = || defining(file.is_program().then(|| file.all_symbols())?);
+        let symbols =
+            defining(file.is_x86_64().then(|| file.exported_symbols())?).or_else(embedded)?;
+        let evaluator = symbols
             .function("_PyEval_EvalFrameDefault")
-            .or_else(|| image.function("PyEval_EvalFrameEx"))?;
-        Some(Self { version: Version::of(&image), evaluator, image })
+            .or_else(|| symbols.function("PyEval_EvalFrameEx"))?;
+        Some(Self { version: Version::of(&symbols), evaluator, symbols })
     }
 
     pub fn landmarks(&self) -> Result<PythonLandmarks, Unsupported> {
         let version = self.version.ok_or(Unsupported::NoVersion)?;
-        let layout = layout::of(version, &self.image)?;
+        let layout = layout::of(version, &self.symbols)?;
         let mut landmarks = PythonLandmarks {
             evaluator_offset: self.evaluator.file_offset,
             version: version.0.into(),
@@ -80,15 +85,15 @@ impl<'file> Interpreter<'file> {
     }
 
     fn variable(&self, name: &'static str) -> Result<PythonVariable, Unsupported> {
-        Ok(match self.image.address_slot(name) {
+        Ok(match self.symbols.address_slot(name) {
             Some(slot) => PythonVariable { indirect: 1, ..self.at(slot) },
-            None => self.at(self.image.address(name).ok_or(Unsupported::Lacks(name))?),
+            None => self.at(self.symbols.address(name).ok_or(Unsupported::Lacks(name))?),
         })
     }
 
     /// A static variable, which a stripped file has no symbol for, by the function that returns it.
     fn returned_by(&self, getter: &'static str) -> Result<PythonVariable, Unsupported> {
-        let address = self.image.function(getter).and_then(|function| function.first_load());
+        let address = self.symbols.function(getter).and_then(operands::first_load);
         Ok(self.at(address.ok_or(Unsupported::Lacks(getter))?))
     }
 

@@ -20,8 +20,12 @@ fn library(extra: &str) -> Vec<u8> {
     fs::read(folder.path().join("a.so")).unwrap()
 }
 
+fn elf(bytes: Vec<u8>) -> Elf {
+    Elf::from_bytes(bytes).unwrap()
+}
+
 fn landmarks_of(extra: &str) -> Result<PythonLandmarks, Unsupported> {
-    Interpreter::recognise(&library(extra)).unwrap().landmarks()
+    Interpreter::recognise(&elf(library(extra))).unwrap().landmarks()
 }
 
 fn by_text(version: &str) -> String {
@@ -70,8 +74,7 @@ fn prefers_the_stated_offsets() {
 /// A program that is no interpreter is not taken for one, though it holds the symbols' names.
 #[test]
 fn other_files_are_no_interpreters() {
-    assert!(Interpreter::recognise(&fs::read("/proc/self/exe").unwrap()).is_none());
-    assert!(Interpreter::recognise(b"#!/bin/sh").is_none());
+    assert!(Interpreter::recognise(&elf(fs::read("/proc/self/exe").unwrap())).is_none());
 }
 
 /// Versions print as they are written.
@@ -87,11 +90,11 @@ fn versions_survive_parsing() {
 #[test]
 fn damage_does_not_panic() {
     let sound = library(&by_text("3.8.1"));
-    assert!(landmarks(&sound).is_some());
+    assert!(landmarks(&elf(sound.clone())).is_some());
     let damage = prop::collection::vec((0..sound.len(), any::<u8>()), 1..200);
     proptest!(|(damage in damage)| {
         let mut file = sound.clone();
         damage.into_iter().for_each(|(at, byte)| file[at] = byte);
-        landmarks(&file);
+        _ = Elf::from_bytes(file).map(|file| landmarks(&file));
     });
 }

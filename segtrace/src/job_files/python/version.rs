@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::Image;
+use super::Symbols;
+use super::operands::possible_operands;
 
 const CANDIDATE: u8 = 0xc;
 const FINAL: u8 = 0xf;
@@ -13,13 +14,15 @@ const LEVELS: [(&str, u8); 3] = [("a", 0xa), ("b", 0xb), ("rc", CANDIDATE)];
 pub struct Version(pub u32);
 
 impl Version {
-    pub(super) fn of(image: &Image) -> Option<Self> {
-        if let Some(address) = image.address("Py_Version") {
-            return Some(Self(u32::from_le_bytes(*image.bytes_from(address).first_chunk()?)));
+    pub(super) fn of(symbols: &Symbols) -> Option<Self> {
+        if let Some(address) = symbols.address("Py_Version") {
+            return Some(Self(u32::from_le_bytes(
+                *symbols.elf.loaded_from(address)?.first_chunk()?,
+            )));
         }
         // Before 3.11 there is only the text that this function formats.
-        image.function("Py_GetVersion")?.possible_operands().find_map(|address| {
-            let bytes = image.bytes_from(address).first_chunk::<16>()?;
+        possible_operands(symbols.function("Py_GetVersion")?).find_map(|address| {
+            let bytes = symbols.elf.loaded_from(address)?.first_chunk::<16>()?;
             Self::parse(std::ffi::CStr::from_bytes_until_nul(bytes).ok()?.to_str().ok()?)
         })
     }

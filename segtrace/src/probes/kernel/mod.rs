@@ -37,12 +37,10 @@ pub struct Kernel {
     pub warnings: Vec<String>,
 }
 
-/// Keeps a job with many unreadable libraries from filling its report with warnings.
-const MOST_WARNINGS: usize = 16;
-
 impl Kernel {
+    /// Every report gets it, so it must say nothing of a job.
     pub fn warn(&mut self, warning: String) {
-        if self.warnings.len() < MOST_WARNINGS && !self.warnings.contains(&warning) {
+        if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }

@@ -1,44 +1,91 @@
-//! Which files hold CUDA, cuDNN or NCCL, and which processes had them loaded.
+//! What reports say of files: which hold CUDA, cuDNN or NCCL, and what went wrong with them.
+//!
+//! It keeps no path. A report names a file as its own job did.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::path::Path;
 
 use segtrace_common::FileKey;
 
+use super::problems::Problem;
 use crate::job_files::gpu_symbols::Found;
+use crate::model::event::MappedFile;
 use crate::report::GpuLibrary;
 
-const MOST_FILES: usize = 4096;
+const MOST_RELEASED: usize = 4096;
+/// Keeps a job with many unreadable libraries from filling its report with notes.
+const MOST_NOTES: usize = 16;
 
 /// It outlasts the hold on a file, since a report is amended long after its processes have ended.
 #[derive(Default)]
 pub struct Catalogue {
     files: HashMap<FileKey, Entry>,
-    noted: u64,
+    /// Oldest first, each with the number of its release.
+    released: VecDeque<(FileKey, u64)>,
+    releases: u64,
 }
 
+#[derive(Default)]
 struct Entry {
-    number: u64,
-    path: String,
     libraries: Vec<Found>,
+    problems: Vec<Problem>,
+    release: Option<u64>,
 }
 
 impl Catalogue {
-    pub fn note(&mut self, file: FileKey, path: &str, libraries: &[Found]) {
-        if libraries.is_empty() {
-            // Its inode may have been another file's.
-            self.files.remove(&file);
-            return;
-        }
-        self.noted += 1;
-        if self.files.len() >= MOST_FILES {
-            self.files.retain(|_, entry| self.noted - entry.number < MOST_FILES as u64 / 2);
-        }
-        let entry = Entry { number: self.noted, path: path.into(), libraries: libraries.into() };
-        self.files.insert(file, entry);
+    /// For a file that is newly held. What is known stands until it has been inspected again.
+    pub(super) fn begin(&mut self, file: FileKey) {
+        self.files.entry(file).and_modify(|entry| entry.release = None);
     }
 
-    /// Takes the files of code of each process.
-    pub fn libraries_of(&self, processes: &[(u32, Vec<FileKey>)]) -> Vec<GpuLibrary> {
+    pub(super) fn set_libraries(&mut self, file: FileKey, libraries: &[Found]) {
+        // Its inode may have been another file's.
+        self.files.remove(&file);
+        if !libraries.is_empty() {
+            self.files.insert(file, Entry { libraries: libraries.into(), ..Entry::default() });
+        }
+    }
+
+    pub(super) fn add_problem(&mut self, file: FileKey, problem: Problem) {
+        let entry = self.files.entry(file).or_default();
+        if matches!(problem, Problem::Unreadable(_)) {
+            *entry = Entry::default();
+        }
+        if !entry.problems.contains(&problem) {
+            entry.problems.push(problem);
+        }
+    }
+
+    pub(super) fn release(&mut self, file: FileKey) {
+        let Some(entry) = self.files.get_mut(&file) else { return };
+        self.releases += 1;
+        entry.release = Some(self.releases);
+        self.released.push_back((file, self.releases));
+        if self.released.len() > MOST_RELEASED
+            && let Some((oldest, number)) = self.released.pop_front()
+            && self.files.get(&oldest).is_some_and(|entry| entry.release == Some(number))
+        {
+            self.files.remove(&oldest);
+        }
+    }
+
+    pub fn notes(&self, files: &[MappedFile]) -> Vec<String> {
+        let mut notes = files.iter().flat_map(|file| {
+            let problems = self.files.get(&file.info.key).into_iter().flat_map(|it| &it.problems);
+            problems.map(|problem| problem.note(Path::new(&file.path)))
+        });
+        let mut shown: Vec<String> = notes.by_ref().take(MOST_NOTES).collect();
+        let more = notes.count();
+        shown.extend((more != 0).then(|| format!("{more} more notes on libraries are left out")));
+        shown
+    }
+
+    /// Takes a job's files of code, and which of them each process has.
+    pub fn libraries_of(
+        &self,
+        files: &[MappedFile],
+        processes: &[(u32, Vec<FileKey>)],
+    ) -> Vec<GpuLibrary> {
         let mut users: HashMap<FileKey, BTreeSet<u32>> = HashMap::new();
         for (pid, files) in processes {
             for file in files.iter().filter(|file| self.files.contains_key(file)) {
@@ -46,15 +93,12 @@ impl Catalogue {
             }
         }
         let mut libraries = Vec::new();
-        for (entry, pids) in
-            users.iter().filter_map(|(key, pids)| Some((self.files.get(key)?, pids)))
-        {
-            libraries.extend(entry.libraries.iter().map(|found| GpuLibrary {
-                kind: found.kind,
-                version: found.version.clone(),
-                path: entry.path.clone(),
-                linked_in: found.linked_in,
-                pids: pids.iter().copied().collect(),
+        for MappedFile { path, info } in files {
+            let Some((entry, pids)) = self.files.get(&info.key).zip(users.get(&info.key)) else {
+                continue;
+            };
+            libraries.extend(entry.libraries.iter().filter_map(|found| {
+                found.describe(path.to_string_lossy().into(), pids.iter().copied().collect())
             }));
         }
         libraries

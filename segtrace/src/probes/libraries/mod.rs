@@ -1,73 +1,79 @@
-//! The files of code that watched processes have mapped: held open, inspected and probed, each once.
+//! The files of code that watched processes have mapped: held open, inspected and probed.
 //!
 //! Holding a file lets its frames be named after it is deleted, or after its container has ended.
 
+mod apply;
 pub mod catalogue;
+mod library;
+mod problems;
 pub mod return_check;
 pub mod uprobes;
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::OwnedFd;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use segtrace_common::{CallCookie, FileInfo, FileKey, Landmarks, limits};
-use uprobes::{Maps, Order, Prober, Target};
+use anyhow::Result;
+use segtrace_common::FileKey;
+use uprobes::{Maps, Prober};
 
+use self::apply::Probed;
 use self::catalogue::Catalogue;
+use self::library::{Hold, Library};
+use self::problems::ProblemLog;
 use super::kernel::Kernel;
 use crate::job_files::HeldFiles;
 use crate::job_files::hold::{self, Root};
-use crate::job_files::inspect::Findings;
-use crate::job_files::inspector::{Inspected, Inspector, Request};
+use crate::job_files::inspector::Inspector;
 use crate::live;
-use crate::model::User;
 use crate::model::capture::Region;
 use crate::model::event::{MappedFile, Mapping};
 use crate::model::files::{InUse, same_content};
-use crate::model::gpu::functions::Function;
+use crate::model::{BootTime, User};
+
+/// Of one file. The user's processes below further root folders are served by these.
+const MOST_HOLDS_OF_A_USER: usize = 64;
 
 pub struct Libraries {
     files: HashMap<FileKey, Library>,
-    /// By [`FileInfo::root`].
+    /// By [`segtrace_common::FileInfo::root`].
     roots: HashMap<u64, Arc<Root>>,
+    /// Always held, as a job may end before its root can be.
+    own_root: Option<Arc<Root>>,
+    holds_taken: u64,
     inspector: Inspector,
     prober: Prober,
     pub catalogue: Catalogue,
-    /// The files with probes, by [`CallCookie::library`].
+    log: ProblemLog,
+    /// The files with probes, by [`segtrace_common::CallCookie::library`].
     probed: HashMap<u16, Probed>,
     last_number: u16,
+    /// How many files have landmarks in the kernel, by user.
+    landmarks: HashMap<u32, u32>,
     pub new_runtimes: Vec<FileKey>,
 }
 
-struct Library {
-    held: Arc<OwnedFd>,
-    /// As it was when it was inspected.
-    info: FileInfo,
-    has_landmarks: bool,
-    /// Its key in `probed`.
-    number: Option<u16>,
-}
-
-struct Probed {
-    path: String,
-    /// The functions whose probes fired too often.
-    detached: Vec<&'static Function>,
-}
-
 impl Libraries {
-    pub(crate) fn new(inspector: Inspector, kernel: &Kernel) -> Result<Self> {
+    /// With `public_log`, no warning names a file.
+    pub(crate) fn new(kernel: &Kernel, public_log: bool) -> Result<Self> {
         Ok(Self {
             files: HashMap::new(),
             roots: HashMap::new(),
-            inspector,
+            own_root: hold::root(std::process::id()).map(Arc::new),
+            holds_taken: 0,
+            inspector: Inspector::start(),
             prober: Prober::start(Maps::of(kernel)?)?,
             catalogue: Catalogue::default(),
+            log: ProblemLog::new(public_log),
             probed: HashMap::new(),
             last_number: 0,
+            landmarks: HashMap::new(),
             new_runtimes: Vec::new(),
         })
+    }
+
+    fn root(&self, identity: u64) -> Option<&Arc<Root>> {
+        let own = self.own_root.as_ref().filter(|root| root.identity == identity);
+        own.or_else(|| self.roots.get(&identity))
     }
 
     pub fn on_mapped(
@@ -80,29 +86,52 @@ impl Libraries {
         kernel: &mut Kernel,
     ) {
         let info = file.info;
-        if !self.roots.contains_key(&info.root) {
+        if self.root(info.root).is_none() {
             let root = proc.read(user.uid, pid, move || hold::root(pid)).flatten();
+            let root = root.filter(|root| root.may_be(info.root));
             self.roots.extend(root.map(|root| (info.root, Arc::new(root))));
         }
-        let held = match self.files.get(&info.key) {
-            Some(known) if same_content(&known.info, &info) => return,
-            // Rewritten in place: its probes and landmarks now point at other things.
-            Some(known) => Arc::clone(&known.held),
+        let holds = self.files.get(&info.key).map_or(&[][..], |library| &library.holds);
+        let own = || holds.iter().enumerate().filter(|(_, hold)| hold.user.uid == user.uid);
+        let (index, held) = match own().find(|(_, hold)| hold.info.root == info.root) {
+            // Other groups may be let in where these were not.
+            Some((_, hold))
+                if same_content(&hold.info, &info) && (!hold.has_failed || hold.user == *user) =>
+            {
+                return;
+            }
+            Some((index, hold)) => (Some(index), Some((Arc::clone(&hold.file), hold.is_exact))),
+            None if own().count() >= MOST_HOLDS_OF_A_USER => return,
             None => {
-                let root = self.roots.get(&info.root).cloned();
-                let (mapping, mapped) = (mapping.clone(), file.clone());
+                let (root, mapping, mapped) =
+                    (self.root(info.root).cloned(), mapping.clone(), file.clone());
                 let hold = move || hold::mapped_file(pid, &mapping, &mapped, root.as_deref());
-                let Some(held) = proc.read(user.uid, pid, hold).flatten() else {
-                    return log::debug!("{:?} was gone before it could be held", file.path);
-                };
-                Arc::new(held)
+                let held = proc.read(user.uid, pid, hold).flatten();
+                (None, held.map(|(file, is_exact)| (Arc::new(file), is_exact)))
             }
         };
-        let library = Library { held: Arc::clone(&held), info, has_landmarks: false, number: None };
-        let replaced = self.files.insert(info.key, library);
-        self.release(replaced, kernel);
-        let (path, user) = (file.path.clone(), user.clone());
-        self.inspector.submit(Request { path, info, user, file: held, fresh_worker: false });
+        let Some((held, is_exact)) = held else {
+            return log::debug!("{:?} was gone before it could be held", file.path);
+        };
+        self.holds_taken += 1;
+        let (user, path, serial) = (user.clone(), file.path.clone(), self.holds_taken);
+        let hold = Hold { user, path, info, file: held, is_exact, serial, has_failed: false };
+        self.inspector.submit(hold.request(false));
+
+        let known = self.files.remove(&info.key);
+        let is_new = known.as_ref().is_none_or(|known| !same_content(&known.info, &info));
+        let mut library = known.unwrap_or_default();
+        if is_new {
+            // If it was rewritten in place, its probes and landmarks now point at other things.
+            self.withdraw(&mut library, kernel);
+            (library.info, library.believed) = (info, None);
+            self.catalogue.begin(info.key);
+        }
+        if let Some(index) = index {
+            library.holds.remove(index);
+        }
+        library.holds.push(hold);
+        self.files.insert(info.key, library);
     }
 
     pub fn is_idle(&self) -> bool {
@@ -113,122 +142,41 @@ impl Libraries {
     pub async fn progress(&mut self, kernel: &mut Kernel) {
         tokio::select! {
             inspected = self.inspector.next() => self.on_inspected(inspected, kernel),
-            warnings = self.prober.next() => warnings.into_iter().for_each(|text| kernel.warn(text)),
+            warnings = self.prober.next() => self.on_probed(warnings, kernel),
         }
     }
 
-    fn on_inspected(&mut self, Inspected { request, findings }: Inspected, kernel: &mut Kernel) {
-        let name = Path::new(&request.path).display();
-        match findings {
-            Ok(findings) => {
-                if let Err(error) = self.apply(&request.info, name.to_string(), findings, kernel) {
-                    kernel.warn(format!(
-                        "cannot probe {name} ({error:#}): its calls are not recorded"
-                    ));
-                }
-            }
-            Err(error) => kernel
-                .warn(format!("cannot look into {name} ({error}): its calls are not recorded")),
-        }
+    /// The lines about files that the log is to show now.
+    pub fn take_warnings(&mut self, now: BootTime) -> Vec<String> {
+        self.log.take(now)
     }
 
-    fn apply(
-        &mut self,
-        info: &FileInfo,
-        path: String,
-        findings: Findings,
-        kernel: &mut Kernel,
-    ) -> Result<()> {
-        let Some(library) =
-            self.files.get_mut(&info.key).filter(|known| same_content(&known.info, info))
-        else {
-            return Ok(());
-        };
-        if findings.landmarks.python.version != 0 || !findings.gpu.functions.is_empty() {
-            self.new_runtimes.push(info.key);
-        }
-        if findings.landmarks != Landmarks::default() {
-            kernel.set_landmarks(info.key, Some(findings.landmarks))?;
-            library.has_landmarks = true;
-            if findings.landmarks.python.version != 0 {
-                kernel.note_interpreter()?;
-            }
-        }
-        self.catalogue.note(info.key, &path, &findings.gpu.libraries);
-        if !findings.gpu.functions.is_empty() && library.number.is_none() {
-            let mut numbers = (1..=u16::MAX).map(|step| self.last_number.wrapping_add(step));
-            let number = numbers.find(|number| !self.probed.contains_key(number));
-            self.last_number = number.context("too many files have probes")?;
-            library.number = number;
-            self.probed
-                .insert(self.last_number, Probed { path: path.clone(), detached: Vec::new() });
-            let target = Target {
-                path,
-                file: Arc::clone(&library.held),
-                info: *info,
-                symbols: findings.gpu,
-            };
-            self.prober.order(Order::Attach(self.last_number, target));
-        }
-        Ok(())
-    }
-
-    pub fn detach_hot_probe(&mut self, cookie: CallCookie, kernel: &mut Kernel) -> Option<()> {
-        let (probed, function) = (self.probed.get_mut(&cookie.library)?, Function::of(cookie)?);
-        if !probed.detached.contains(&function) {
-            probed.detached.push(function);
-            self.prober.order(Order::DetachFunction(cookie.library, cookie.function));
-            kernel.warn(format!(
-                "the probe on {} in {} was detached, as a process called it {} times within {} s: \
-                 later calls are not recorded{}",
-                function.name,
-                probed.path,
-                limits::HOT_PROBE_CALLS,
-                limits::HOT_PROBE_SECONDS,
-                if function.changes_memory() { ", and GPU memory is not counted" } else { "" }
-            ));
-        }
-        Some(())
-    }
-
-    pub fn held_for(&self, regions: &[Region]) -> HeldFiles {
+    /// For a process of `uid`.
+    pub fn held_for(&self, regions: &[Region], uid: u32) -> HeldFiles {
         let mapped = || regions.iter().filter_map(|region| Some(region.file.as_ref()?.info));
-        let keys: HashSet<FileKey> = mapped().map(|info| info.key).collect();
+        let files: HashMap<FileKey, u64> = mapped().map(|info| (info.key, info.root)).collect();
+        let held =
+            |(key, root)| Some((key, Arc::clone(self.files.get(&key)?.file_for(uid, root)?)));
+        // With several, the process has changed its root, and it is not known which paths are whose.
+        let roots: HashSet<u64> = mapped().map(|info| info.root).collect();
+        let only_root = roots.iter().next().filter(|_| roots.len() == 1);
         HeldFiles {
-            files: keys
-                .into_iter()
-                .filter_map(|key| Some((key, Arc::clone(&self.files.get(&key)?.held))))
-                .collect(),
-            root: mapped().find_map(|info| self.roots.get(&info.root)).cloned(),
+            files: files.into_iter().filter_map(held).collect(),
+            root: only_root.and_then(|&root| self.root(root)).cloned(),
         }
     }
 
     /// Lets go of the rest: one open descriptor keeps a volume from being unmounted.
     pub fn keep_only(&mut self, in_use: &InUse, kernel: &mut Kernel) {
         self.roots.retain(|root, _| in_use.roots.contains(root));
-        let unused = self.files.extract_if(|key, _| !in_use.files.contains(key));
-        let unused: Vec<Library> = unused.map(|(_, library)| library).collect();
-        self.release(unused, kernel);
-    }
-
-    fn release(&mut self, libraries: impl IntoIterator<Item = Library>, kernel: &mut Kernel) {
-        for library in libraries {
-            if library.has_landmarks
-                && let Err(error) = kernel.set_landmarks(library.info.key, None)
-            {
-                log::debug!("cannot remove a file's landmarks: {error:#}");
-            }
-            if let Some(number) = library.number {
-                self.probed.remove(&number);
-                self.prober.order(Order::Detach(number));
-            }
+        let unused: Vec<_> = self.files.extract_if(|key, _| !in_use.files.contains(key)).collect();
+        for (key, mut library) in unused {
+            self.withdraw(&mut library, kernel);
+            self.catalogue.release(key);
         }
-    }
-
-    /// Whether every allocation and every free of this probe's file is still seen.
-    pub fn sees_all_memory(&self, cookie: CallCookie) -> bool {
-        let mut detached =
-            self.probed.get(&cookie.library).into_iter().flat_map(|file| &file.detached);
-        !detached.any(|function| function.changes_memory())
+        let is_needed = |hold: &Hold| in_use.roots.contains(&hold.info.root);
+        for library in self.files.values_mut().filter(|it| it.holds.iter().any(is_needed)) {
+            library.holds.retain(is_needed);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
-use crate::job_files::python::Function;
+use crate::job_files::elf::Function;
 use crate::stacks::modules::Module;
 
 /// In the file's own addresses.

@@ -17,9 +17,9 @@ pub struct OwnCode<'a> {
 
 impl<'a> OwnCode<'a> {
     pub fn of(module: &'a Module<'a>) -> Option<Self> {
-        let interpreter = Interpreter::recognise(module.elf().ok()?.bytes())?;
+        let interpreter = Interpreter::recognise(module.elf().ok()?)?;
         let (mut globals, mut is_embedded) = (Vec::new(), false);
-        for (name, address, size) in interpreter.image.global_functions() {
+        for (name, address, size) in interpreter.symbols.global_functions() {
             // CPython's build checks that it exports no other names. A module's initialiser may
             // be anyone's.
             let is_own = name.starts_with(b"Py") || name.starts_with(b"_Py");

@@ -85,7 +85,7 @@ impl<'a> SampleMerger<'a> {
             let (module, _) = modules.locate(*evaluator_at)?;
             let (_, offset) =
                 modules.locate(address).filter(|(found, _)| found.start() == module.start())?;
-            let file = module.elf().ok()?.bytes();
+            let file = module.elf().ok()?;
             let find = || Some(Evaluator::new(Interpreter::recognise(file)?.evaluator));
             Some(evaluator.get_or_init(find).as_ref()?.holds(module, offset))
         };

@@ -18,7 +18,7 @@ const LONGEST_QUOTE: usize = 200;
 pub struct Sources<'a> {
     capture: &'a Capture,
     files: Option<&'a JobFiles>,
-    contents: HashMap<Vec<u8>, Option<Vec<u8>>>,
+    contents: HashMap<Vec<u8>, Option<String>>,
 }
 
 impl<'a> Sources<'a> {
@@ -33,7 +33,7 @@ impl<'a> Sources<'a> {
         quote(self.contents.get(path)?.as_ref()?, line)
     }
 
-    fn read(&self, path: &[u8]) -> Option<Vec<u8>> {
+    fn read(&self, path: &[u8]) -> Option<String> {
         let mut path = Path::new(OsStr::from_bytes(path)).to_owned();
         if path.is_relative() {
             path = Path::new(self.capture.working_folder.as_ref()?).join(path);
@@ -46,22 +46,13 @@ impl<'a> Sources<'a> {
         // The inode's time, because `cp -p`, `mv` and `rsync` leave an old time on new contents.
         let status = file.metadata().ok()?;
         let changed = Timestamp::new(status.ctime(), status.ctime_nsec().try_into().ok()?).ok()?;
-        (changed <= self.capture.job_started?).then_some(contents)
+        (changed <= self.capture.job_started?)
+            .then(|| encoding_rs::UTF_8.decode(&contents).0.into_owned())
     }
 }
 
-fn quote(contents: &[u8], line: u32) -> Option<String> {
-    let contents = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents);
-    let mut lines = contents.split(|&byte| byte == b'\n');
-    let is_latin_1 = lines.clone().take(2).any(|line| {
-        let line = String::from_utf8_lossy(line).to_lowercase();
-        line.contains("coding") && (line.contains("latin") || line.contains("8859-1"))
-    });
-    let line = lines.nth(line.checked_sub(1)? as usize)?.trim_ascii();
-    let mut text: String = match is_latin_1 {
-        true => line.iter().copied().map(char::from).collect(),
-        false => String::from_utf8_lossy(line).into_owned(),
-    };
+fn quote(contents: &str, line: u32) -> Option<String> {
+    let mut text = contents.lines().nth(line.checked_sub(1)? as usize)?.trim_ascii().to_owned();
     if let Some((end, _)) = text.char_indices().nth(LONGEST_QUOTE) {
         text.replace_range(end.., "…");
     }
@@ -72,13 +63,19 @@ fn quote(contents: &[u8], line: u32) -> Option<String> {
 mod tests {
     use super::*;
 
-    /// Lines count from 1, lose their indentation, and are read in the file's own encoding.
+    /// Lines count from 1, and lose their indentation and the file's byte-order mark.
     #[test]
     fn quotes_a_line() {
-        let file = "\u{feff}a = 1\r\n\tb = '值'\r\n\n".as_bytes();
-        let quotes = [0, 1, 2, 3, 9].map(|line| quote(file, line));
-        assert_eq!(quotes, [None, Some("a = 1".into()), Some("b = '值'".into()), None, None]);
-        assert_eq!(quote(b"# coding: latin-1\n'\xe9'", 2).unwrap(), "'é'");
-        assert_eq!(quote("é".repeat(999).as_bytes(), 1).unwrap(), "é".repeat(200) + "…");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = format!("\u{feff}a = 1\r\n\tb = '值'\r\n\n{}\n", "é".repeat(999));
+        std::fs::write(&file, [text.as_bytes(), b"'\xe9'"].concat()).unwrap();
+        let capture = Capture { job_started: Some(Timestamp::MAX), ..Capture::default() };
+        let (host, unknown) = (JobFiles::of_this_host().unwrap(), JobFiles::default());
+        let path = file.path().as_os_str().as_bytes();
+        let quote = |files, line| Sources::new(&capture, Some(files)).quote(path, line);
+        let quotes = [1, 2, 4, 5].map(|line| quote(&host, line).unwrap());
+        assert_eq!(quotes, ["a = 1", "b = '值'", &("é".repeat(200) + "…"), "'\u{fffd}'"]);
+        assert_eq!([0, 3, 9].map(|line| quote(&host, line)), [None, None, None]);
+        assert_eq!(quote(&unknown, 1), None);
     }
 }

@@ -21,7 +21,7 @@ use crate::model::capture::{Capture, Region};
 use crate::report::Frame;
 
 /// Beyond this, the middle of a stack is left out.
-const MOST_FRAMES: usize = 512;
+pub const MOST_FRAMES: usize = 512;
 /// Holds the vDSO's code on every kernel.
 const VDSO_BYTES: u64 = 0x4000;
 /// An address space's rules are forgotten beyond this many.
@@ -96,7 +96,7 @@ pub fn unwind(
     files: &mut OpenFiles,
     cache: &mut ProcessCache,
 ) -> Unwound {
-    let (vdso, uid) = samples.first().map_or((0, 0), |sample| (sample.vdso, sample.user.uid));
+    let vdso = samples.first().map_or(0, |sample| sample.vdso);
     let after_vdso = code.partition_point(|region| region.range.start < vdso);
     let vdso_end = code
         .get(after_vdso)
@@ -110,7 +110,7 @@ pub fn unwind(
         cache.rules = Rules::default();
     }
 
-    let modules = files.modules(&process, uid);
+    let modules = files.modules(&process);
     let space = Sampled { modules: &modules, stack_end: Cell::new(0) };
     let mut unwinder = Unwinder::with_rules(&space, std::mem::take(&mut cache.rules));
     let mut python = SampleMerger::new(&modules, &mut cache.python);

@@ -14,23 +14,23 @@ use crate::stacks::modules::{Contents, Modules};
 #[derive(Default)]
 pub struct OpenFiles {
     pub files: JobFiles,
-    /// Only of files that are held, and apart for each user who read them.
-    contents: HashMap<(FileKey, u32), (FileInfo, Arc<Contents>)>,
+    /// Only of files that are held.
+    contents: HashMap<FileKey, (FileInfo, Arc<Contents>)>,
 }
 
 impl OpenFiles {
     pub fn close(&mut self, keys: &[FileKey]) {
         keys.iter().for_each(|key| _ = self.files.held.remove(key));
-        self.contents.retain(|(key, _), _| self.files.held.contains_key(key));
+        self.contents.retain(|key, _| self.files.held.contains_key(key));
     }
 
-    pub(super) fn modules<'a>(&'a mut self, process: &'a Capture, uid: u32) -> Modules<'a> {
+    pub(super) fn modules<'a>(&'a mut self, process: &'a Capture) -> Modules<'a> {
         let Self { files, contents } = self;
         Modules::with_contents(process, Ok(files), |&info| {
             if !files.held.contains_key(&info.key) {
                 return Arc::default();
             }
-            let (then, kept) = contents.entry((info.key, uid)).or_insert((info, Arc::default()));
+            let (then, kept) = contents.entry(info.key).or_insert((info, Arc::default()));
             if kept.is_unreadable() || !same_content(then, &info) {
                 (*then, *kept) = (info, Arc::default());
             }

@@ -1,19 +1,16 @@
 //! Source lines and inlined calls, from DWARF.
 
-use std::fs::File;
+use std::borrow::Cow;
+use std::sync::Arc;
 
-use blazesym::helper::ElfResolver;
-use blazesym::symbolize::{CodeInfo, FindSymOpts, ResolvedSym, SrcLang, Symbolize};
+use gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 
 use super::aside::Aside;
-use super::debug_file::DEBUG_FOLDER;
 use super::names::is_mangled;
 use super::scopes;
-use crate::job_files::elf::Elf;
-use crate::job_files::path_of;
+use crate::job_files::elf::{Elf, LARGEST_UNPACKED};
 
-/// Compressed DWARF is unpacked whole, into memory.
-const MOST_UNPACKED_BYTES: u64 = 96 << 20;
+pub(super) type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
 /// For each address the inlined calls, innermost first, and then the function that holds them;
 /// nothing where DWARF has nothing. Or why it cannot be read.
@@ -28,56 +25,81 @@ pub struct Source {
     pub line: Option<u32>,
 }
 
-/// None for a file without DWARF.
-pub fn start_looking_up(elf: &Elf, addresses: &[u64]) -> Option<Aside<Sources>> {
+/// None for a file without DWARF. No link in it is followed: `supplement` is the file that holds
+/// what it shares with others.
+pub fn start_looking_up(
+    elf: &Elf,
+    supplement: Option<Elf>,
+    addresses: &[u64],
+) -> Option<Aside<Sources>> {
     let file = elf.file().filter(|_| elf.has_dwarf())?.try_clone();
-    let (unpacked, addresses) = (elf.unpacked_bytes(), addresses.to_vec());
-    Some(Aside::start(move || match unpacked {
-        ..=MOST_UNPACKED_BYTES => look_up(file.map_err(|error| error.to_string())?, &addresses),
-        _ => Err(format!("it unpacks to {} MiB", unpacked >> 20)),
+    let unpacked = supplement.iter().chain([elf]).map(Elf::unpacked_bytes).fold(0, u64::max);
+    let addresses = addresses.to_vec();
+    Some(Aside::start(move || {
+        // Compressed DWARF is unpacked whole, into memory.
+        if unpacked > LARGEST_UNPACKED {
+            return Err(format!("it unpacks to {} MiB", unpacked >> 20));
+        }
+        let elf = file.and_then(Elf::map).map_err(|error| error.to_string())?;
+        look_up(&elf, supplement.as_ref(), &addresses).map_err(|error| error.to_string())
     }))
 }
 
-fn look_up(file: File, addresses: &[u64]) -> Sources {
-    let resolver = ElfResolver::open_with_debug_dirs(path_of(&file), [DEBUG_FOLDER])
-        .map_err(|error| error.to_string())?;
-    let find = |&address: &u64| match resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined) {
-        Ok(Ok(found)) => (sources(&found), found.lang),
-        _ => Default::default(),
-    };
-    let (mut found, languages): (Vec<_>, Vec<_>) = addresses.iter().map(find).unzip();
-    drop(resolver);
+fn sections(elf: &Elf) -> gimli::Result<DwarfSections<Cow<'_, [u8]>>> {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames, DebugTypes};
+    DwarfSections::load(|section| match section {
+        DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames | DebugTypes => {
+            Ok(Cow::default())
+        }
+        _ => Ok(elf.section(section.name()).unwrap_or_default()),
+    })
+}
+
+fn look_up(
+    elf: &Elf,
+    supplement: Option<&Elf>,
+    addresses: &[u64],
+) -> gimli::Result<Vec<Vec<Source>>> {
+    let (own, shared) = (sections(elf)?, supplement.map(sections).transpose()?);
+    let mut dwarf = own.borrow_with_sup(shared.as_ref(), |it| EndianSlice::new(it, LittleEndian));
+    dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+    let dwarf = Arc::new(dwarf);
+    let context = addr2line::Context::from_arc_dwarf(Arc::clone(&dwarf))?;
+    let find = |&address: &u64| sources_at(&context, address).unwrap_or_default();
+    let (mut found, are_cpp): (Vec<_>, Vec<_>) = addresses.iter().map(find).unzip();
+    drop(context);
 
     let is_plain = |call: &Source| call.function.as_deref().is_some_and(|name| !is_mangled(name));
-    let places = addresses.iter().zip(&mut found).zip(languages);
-    let unqualified = places.filter_map(|((&address, sources), language)| {
+    let places = addresses.iter().zip(&mut found).zip(are_cpp);
+    let unqualified = places.filter_map(|((&address, sources), is_cpp)| {
         let (_, inlined) = sources.split_last_mut()?;
-        (language == SrcLang::Cpp && inlined.iter().any(is_plain)).then_some((address, inlined))
+        (is_cpp && inlined.iter().any(is_plain)).then_some((address, inlined))
     });
     let mut unqualified: Vec<_> = unqualified.collect();
-    if !unqualified.is_empty()
-        && let Ok(elf) = Elf::map(file)
-        && let Err(error) = scopes::qualify(&elf, &mut unqualified)
-    {
-        log::debug!("cannot qualify the names of inlined calls: {error}");
+    if !unqualified.is_empty() {
+        // Plain names will do.
+        _ = scopes::qualify(&dwarf, &mut unqualified);
     }
     Ok(found)
 }
 
-fn sources(found: &ResolvedSym) -> Vec<Source> {
-    // Where DWARF has no function, blazesym takes the ELF symbol before, even one without a size.
-    let is_sure = found.code_info.is_some() && found.size != Some(0);
-    let outer = source(if is_sure { found.name } else { "" }, found.code_info.as_deref());
-    let inlined =
-        found.inlined.iter().rev().map(|call| source(&call.name, call.code_info.as_ref()));
-    inlined.chain([outer]).collect()
-}
-
-fn source(function: &str, place: Option<&CodeInfo>) -> Source {
-    let file = place.map(|place| place.to_path().to_string_lossy().into_owned());
-    Source {
-        function: (!function.is_empty()).then(|| function.to_owned()),
-        file: file.filter(|file| !file.is_empty()),
-        line: place.and_then(|place| place.line).filter(|&line| line != 0),
+/// Also whether the code is C++.
+fn sources_at(
+    context: &addr2line::Context<Reader>,
+    address: u64,
+) -> gimli::Result<(Vec<Source>, bool)> {
+    let mut frames = context.find_frames(address).skip_all_loads()?;
+    let (mut sources, mut is_cpp) = (Vec::new(), false);
+    while let Some(addr2line::Frame { function, location, .. }) = frames.next()? {
+        let language = function.as_ref().and_then(|it| it.language?.static_string());
+        is_cpp |= language.is_some_and(|name| name.starts_with("DW_LANG_C_plus_plus"));
+        let (file, line) = location.map(|place| (place.file, place.line)).unwrap_or_default();
+        let name = function.map(|it| it.name.to_string_lossy().into_owned());
+        sources.push(Source {
+            function: name.filter(|name| !name.is_empty()),
+            file: file.filter(|file| !file.is_empty()).map(String::from),
+            line: line.filter(|&line| line != 0),
+        });
     }
+    Ok((sources, is_cpp))
 }

@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::{combine, dwarf, table};
+use super::{combine, dwarf, find_supplement, table};
 use crate::job_files::elf::Elf;
+use crate::job_files::{JobFiles, path_of};
 use crate::report::{Frame, Thread};
 
 /// Somebody has asked for these names, and waits for them.
@@ -19,6 +20,7 @@ pub fn build_id_of(file: File) -> Option<String> {
 
 /// Gives functions, lines and inlined calls to the frames of `module` that lack them.
 pub fn name_later(threads: &mut [Thread], module: &str, debug_file: File) -> io::Result<()> {
+    let path = std::fs::read_link(path_of(&debug_file))?;
     let elf = Elf::map(debug_file)?;
     let wanted = |frame: &Frame| {
         let lacks = !frame.inlined && (frame.function.is_none() || frame.file.is_none());
@@ -28,7 +30,8 @@ pub fn name_later(threads: &mut [Thread], module: &str, debug_file: File) -> io:
         threads.iter().flat_map(|it| &it.frames).filter_map(wanted).collect();
     offsets.sort_unstable();
     offsets.dedup();
-    let reading = dwarf::start_looking_up(&elf, &offsets);
+    let supplement = find_supplement(&elf, &path, &JobFiles::of_this_host()?);
+    let reading = dwarf::start_looking_up(&elf, supplement, &offsets);
     let symbols = table::look_up(&[&elf], &offsets, |_| None);
     // The symbol table alone still gives names.
     let sources = reading.and_then(|it| it.result(Instant::now() + DWARF_PATIENCE).ok()?.ok());

@@ -15,7 +15,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use debug_file::find_debug_file;
+pub use debug_file::{find_debug_file, find_supplement};
 pub use later::{build_id_of, name_later};
 pub use names::demangle_type;
 
@@ -207,7 +207,10 @@ fn name_offsets<'a>(
     let elf = module.elf()?;
     let reading = match depth {
         Depth::Functions => None,
-        Depth::Lines => dwarf::start_looking_up(module.debug_file().unwrap_or(elf), offsets),
+        Depth::Lines => {
+            let dwarf = module.debug_file().unwrap_or(elf);
+            dwarf::start_looking_up(dwarf, module.supplement_of(dwarf), offsets)
+        }
     };
     let mini_debug_info = elf.mini_debug_info();
     let files = [Some(elf), module.debug_file(), mini_debug_info.as_ref()];

@@ -5,25 +5,20 @@
 
 use std::collections::HashMap;
 
-use gimli::{AttributeValue, EndianSlice, LittleEndian, UnitOffset};
+use gimli::{AttributeValue, UnitOffset};
 
-use super::dwarf::Source;
-use crate::job_files::elf::Elf;
+use super::dwarf::{Reader, Source};
 
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
-type Unit<'a> = gimli::UnitRef<'a, Reader<'a>>;
+type Unit<'a, 'file> = gimli::UnitRef<'a, Reader<'file>>;
 
 /// Entries refer to each other, in a malformed file in a circle.
 const DEEPEST_SCOPE: u32 = 32;
 
 /// `wanted` has addresses, each with the calls that were inlined there.
-pub fn qualify(elf: &Elf, wanted: &mut [(u64, &mut [Source])]) -> gimli::Result<()> {
-    let load = |section: gimli::SectionId| match section {
-        gimli::SectionId::DebugLoc | gimli::SectionId::DebugLocLists => Ok(Default::default()),
-        _ => gimli::Result::Ok(elf.section(section.name()).unwrap_or_default()),
-    };
-    let sections = gimli::DwarfSections::load(load)?;
-    let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
+pub fn qualify(
+    dwarf: &gimli::Dwarf<Reader>,
+    wanted: &mut [(u64, &mut [Source])],
+) -> gimli::Result<()> {
     let addresses: Vec<u64> = wanted.iter().map(|&(address, _)| address).collect();
 
     // The index of ranges spares reading other units. GCC always writes it.
@@ -34,7 +29,7 @@ pub fn qualify(elf: &Elf, wanted: &mut [(u64, &mut [Source])]) -> gimli::Result<
             continue;
         }
         let unit = dwarf.unit(dwarf.debug_info.header_from_offset(header.debug_info_offset())?)?;
-        let scopes = Scopes::read(unit.unit_ref(&dwarf), &addresses)?;
+        let scopes = Scopes::read(unit.unit_ref(dwarf), &addresses)?;
         // Both lists are searched from the outermost call, so that like names pair up in order.
         for &(index, call) in &scopes.calls {
             let Some(path) = scopes.path(call, DEEPEST_SCOPE) else { continue };
@@ -54,16 +49,16 @@ fn within(addresses: &[u64], range: gimli::Range) -> impl Iterator<Item = usize>
     index(range.begin)..index(range.end)
 }
 
-struct Scopes<'a> {
-    unit: Unit<'a>,
+struct Scopes<'a, 'file> {
+    unit: Unit<'a, 'file>,
     /// The namespace, type or function around each of those.
     parents: HashMap<UnitOffset, UnitOffset>,
     /// The inlined calls at the wanted addresses, outermost first, by the index of the address.
     calls: Vec<(usize, UnitOffset)>,
 }
 
-impl<'a> Scopes<'a> {
-    fn read(unit: Unit<'a>, addresses: &[u64]) -> gimli::Result<Self> {
+impl<'a, 'file> Scopes<'a, 'file> {
+    fn read(unit: Unit<'a, 'file>, addresses: &[u64]) -> gimli::Result<Self> {
         let mut scopes = Self { unit, parents: HashMap::new(), calls: Vec::new() };
         let mut open: Vec<(isize, UnitOffset)> = Vec::new();
         let mut entries = unit.entries();

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::{CRASHES, Program};
 use crate::job_files::open_path_only;
-use crate::stacks::resolve;
+use crate::stacks::{Stacks, resolve};
 
 const THROWS: &str = include_str!("fixtures/throws.cpp");
 
@@ -77,6 +77,51 @@ fn reads_a_deleted_file_in_a_container() {
     let deleted: Vec<_> = stacks.modules.iter().filter(|module| module.deleted).collect();
     assert_eq!(deleted.len(), 1);
     assert_eq!(deleted[0].build_id.as_deref(), Some("abcdef12"));
+}
+
+/// The stacks of a job that has a root folder of its own, with nothing in it.
+fn stacks_in_an_empty_root(program: &Program) -> Stacks {
+    let (capture, mut files) = program.capture("plain");
+    program.tool("mkdir -p empty");
+    files.root = Some(open_path_only(&program.folder().join("empty")).unwrap());
+    resolve(&capture, &files)
+}
+
+/// A debug link does not lead to the host's file of that path, whether or not the file has DWARF.
+#[test]
+fn a_debug_link_stays_in_the_jobs_root() {
+    let program = split("");
+    program.tool("objcopy --add-gnu-debuglink=program.debug program");
+    stacks_in_an_empty_root(&program).assert_starts_with(&["?", "?", "?"]);
+
+    let program = Program::c("-g");
+    let link = program.folder().join("crashes.c").into_os_string().into_encoded_bytes();
+    fs::write(program.folder().join("link"), [link, vec![0; 8]].concat()).unwrap();
+    program.tool("objcopy --add-section .gnu_debuglink=link program");
+    let stacks = stacks_in_an_empty_root(&program);
+    assert_eq!(stacks.threads[0].notes, [""; 0]);
+    assert_eq!(stacks.frame("leaf").line, line("leaf"));
+}
+
+/// The file that `dwz` shares among programs is read in the job's root, and not outside it.
+#[test]
+fn reads_shared_dwarf_in_the_jobs_root() {
+    for form in ["", "--dwarf-5"] {
+        let program = Program::c("-g");
+        program.tool("cp program twin");
+        let shared = program.folder().join("shared.debug");
+        program.tool(&format!("dwz {form} --multifile {} program twin", shared.display()));
+        program.stacks("plain").assert_starts_with(&["store", "leaf", "middle", "main"]);
+        assert!(!stacks_in_an_empty_root(&program).functions().contains(&"store"));
+    }
+}
+
+/// Older toolchains compress DWARF into sections of other names.
+#[test]
+fn reads_gnu_compressed_dwarf() {
+    let program = Program::c("-g");
+    program.tool("objcopy --compress-debug-sections=zlib-gnu program");
+    assert_eq!(program.stacks("plain").frame("store").line, line("store"));
 }
 
 /// Fedora and its kin keep local symbols in a compressed section of the stripped file.

@@ -132,7 +132,7 @@ fn capture(process: &Process, trigger: Trigger, thread: ThreadCapture) -> (Captu
         capture.memory.write(start, &bytes);
     }
     capture.threads.push(thread);
-    (capture, JobFiles { held, ..JobFiles::default() })
+    (capture, JobFiles { held, ..JobFiles::of_this_host().unwrap() })
 }
 
 fn describe(path: &Path) -> RegionFile {

@@ -28,7 +28,6 @@ use crate::model::gpu::functions::Function;
 const FINISH_WITHIN: Duration = Duration::from_millis(500);
 
 pub struct Target {
-    pub path: String,
     pub file: Arc<OwnedFd>,
     pub info: FileInfo,
     pub symbols: GpuSymbols,
@@ -41,10 +40,17 @@ pub enum Order {
     DetachFunction(u16, u8),
 }
 
+pub enum Warning {
+    /// It concerns every file.
+    Host(String),
+    /// Why a file has no probes.
+    Unprobed(u16, String),
+}
+
 pub struct Prober {
     orders: Option<mpsc::Sender<Order>>,
     /// The warnings of each order that is done.
-    done: UnboundedReceiver<Vec<String>>,
+    done: UnboundedReceiver<Vec<Warning>>,
     pending: usize,
     /// Disconnects when the thread has let go of its links.
     ended: mpsc::Receiver<()>,
@@ -80,7 +86,7 @@ impl Prober {
     }
 
     /// Waits for an order to be done, and gives its warnings. Safe to cancel.
-    pub async fn next(&mut self) -> Vec<String> {
+    pub async fn next(&mut self) -> Vec<Warning> {
         let Some(warnings) = self.done.recv().await else { return std::future::pending().await };
         self.pending -= 1;
         warnings
@@ -106,7 +112,7 @@ struct State {
 }
 
 impl State {
-    fn carry_out(&mut self, order: Order) -> Vec<String> {
+    fn carry_out(&mut self, order: Order) -> Vec<Warning> {
         let mut warnings = Vec::new();
         let (library, target, _replaced) = match order {
             Order::Attach(library, target) => (library, target, None),
@@ -125,10 +131,7 @@ impl State {
         };
         match self.attach(library, &target, &mut warnings) {
             Ok(links) => _ = self.files.insert(library, (target, links)),
-            Err(error) => warnings.push(format!(
-                "cannot probe {} ({error:#}): its CUDA calls are not recorded",
-                target.path
-            )),
+            Err(error) => warnings.push(Warning::Unprobed(library, format!("{error:#}"))),
         }
         warnings
     }
@@ -139,14 +142,16 @@ impl State {
         &mut self,
         library: u16,
         target: &Target,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Warning>,
     ) -> Result<Links> {
         file_systems::check_file(&target.info)?;
         let program = self.program.as_ref().map_err(|error| anyhow!("{error:#}"))?;
         let returns_are_safe = *self.returns_are_safe.get_or_insert_with(|| {
             let unsafe_because = return_check::check(program).err();
             warnings.extend(unsafe_because.as_ref().map(|error| {
-                format!("return probes are off ({error:#}): CUDA calls have no status or duration")
+                Warning::Host(format!(
+                    "return probes are off ({error:#}): CUDA calls have no status or duration"
+                ))
             }));
             unsafe_because.is_none()
         });

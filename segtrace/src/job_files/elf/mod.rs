@@ -1,4 +1,6 @@
-//! The parts of an ELF file that the stages need. A part that is malformed counts as missing.
+//! The one reader of ELF files. A part that is malformed counts as missing.
+
+mod symbols;
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -12,10 +14,12 @@ use object::read::elf::{
 };
 use object::{LittleEndian as LE, pod};
 
+pub use self::symbols::{Function, Symbols};
+
 pub type Header = FileHeader64<LE>;
 
 /// A few compressed bytes can claim any size.
-const LARGEST_UNPACKED: u64 = 64 << 20;
+pub const LARGEST_UNPACKED: u64 = 96 << 20;
 
 pub struct Elf {
     bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
@@ -52,7 +56,7 @@ impl Elf {
     fn checked(self) -> io::Result<Self> {
         match self.header() {
             Some(_) => Ok(self),
-            None => Err(io::Error::other("it is not a 64-bit ELF file")),
+            None => Err(io::Error::new(io::ErrorKind::InvalidData, "it is not a 64-bit ELF file")),
         }
     }
 
@@ -77,6 +81,34 @@ impl Elf {
 
     fn loaded_segments(&self) -> impl Iterator<Item = &ProgramHeader64<LE>> {
         self.segments().filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
+    }
+
+    fn code_segments(&self) -> impl Iterator<Item = &ProgramHeader64<LE>> {
+        self.loaded_segments().filter(|segment| segment.p_flags(LE).contains(elf::PF_X))
+    }
+
+    pub fn is_x86_64(&self) -> bool {
+        self.header().is_some_and(|header| header.e_machine(LE) == elf::EM_X86_64)
+    }
+
+    /// As opposed to a library.
+    pub fn is_program(&self) -> bool {
+        self.header().is_some_and(|header| header.e_type(LE) == elf::ET_EXEC)
+            || self.segments().any(|segment| segment.p_type(LE) == elf::PT_INTERP)
+    }
+
+    /// The address that the file's offset 0 would have, going by its code.
+    pub fn code_base(&self) -> Option<u64> {
+        self.code_segments().next().map(|code| code.p_vaddr(LE).wrapping_sub(code.p_offset(LE)))
+    }
+
+    /// Where in the file the code at `address` is.
+    fn code_offset(&self, address: u64) -> Option<u64> {
+        self.code_segments().find_map(|segment| {
+            let within = address.checked_sub(segment.p_vaddr(LE))?;
+            let offset = segment.p_offset(LE).checked_add(within)?;
+            (within < segment.p_filesz(LE) && offset < self.bytes.len() as u64).then_some(offset)
+        })
     }
 
     pub fn sections(&self) -> SectionTable<'_, Header> {
@@ -113,7 +145,13 @@ impl Elf {
 
     /// A section's contents, decompressed.
     pub fn section(&self, name: &str) -> Option<Cow<'_, [u8]>> {
-        let section = self.section_header(name)?;
+        let Some(section) = self.section_header(name) else {
+            // An older way to compress DWARF: "ZLIB" and the size come before the stream.
+            let section =
+                self.section_header(&format!(".zdebug{}", name.strip_prefix(".debug")?))?;
+            let packed = section.data(LE, self.bytes()).ok()?.get(12..)?;
+            return unpack(flate2::bufread::ZlibDecoder::new(packed)).map(Cow::Owned);
+        };
         let data = section.data(LE, self.bytes()).ok()?;
         if section.compression(LE, self.bytes()).ok()?.is_none() {
             return Some(data.into());
