@@ -27,6 +27,7 @@ mod python;
 mod report;
 mod reservations;
 mod roots;
+mod secrets;
 mod service;
 mod shared_folder;
 mod stacks;

@@ -65,11 +65,10 @@ pub fn parse(mut arguments: Block, environment: Block) -> Program {
     let variable = |entry: &[u8]| {
         let (name, value) = entry.split_at(memchr::memchr(b'=', entry)?);
         let name = KEPT_VARIABLES.iter().find(|kept| kept.as_bytes() == name)?;
-        Some(((*name).to_owned(), String::from_utf8_lossy(&value[1..]).into_owned()))
+        Some(((*name).to_owned(), secrets::mask_text(&String::from_utf8_lossy(&value[1..]))))
     };
     Program {
-        cmdline: secrets::mask(strings(words))
-            .map(|text| String::from_utf8_lossy(&text).into_owned())
+        cmdline: (secrets::mask_arguments(&Vec::from_iter(strings(words))).into_iter())
             .chain((arguments.is_cut && !words.is_empty()).then(|| CUT.into()))
             .collect(),
         environment: strings(environment.up_to_last(|&byte| byte == 0))

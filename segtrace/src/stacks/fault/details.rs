@@ -7,7 +7,7 @@ use crate::arch::registers::{self, ABORT_INSTRUCTION, LONGEST_INSTRUCTION, WORD,
 use crate::job_files::elf::hex;
 use crate::model::capture::{Capture, Region};
 use crate::model::memory::Memory;
-use crate::model::names;
+use crate::model::{names, secrets};
 use crate::report::{Address, Exception, Fault, MappedFile, Mapping, StackBounds, Trap, Usage};
 use crate::stacks::symbols::demangle_type;
 use crate::stacks::unwind::AddressSpace;
@@ -34,7 +34,8 @@ pub fn describe(capture: &Capture, space: &dyn AddressSpace, failure: &Failure) 
         stack: stack_bounds(capture, stack_pointer, is_main),
         abort_message: if_abort(capture.abort_message).and_then(|text| {
             let message = String::from_utf8_lossy(capture.memory.c_string(text));
-            Some(message.trim_end().to_owned()).filter(|message| !message.is_empty())
+            let message = Some(message.trim_end()).filter(|message| !message.is_empty())?;
+            Some(masked(message, &capture.memory, text))
         }),
         exception: if_abort(capture.exception)
             .and_then(|header| exception(&capture.memory, header)),
@@ -107,7 +108,7 @@ fn exception(memory: &Memory, unwind_header: u64) -> Option<Exception> {
     const HEADER_BYTES: u64 = 32;
     const LLVM_CLASS: u64 = u64::from_be_bytes(*b"CLNGC++\0");
     let before_header = |bytes| memory.word(unwind_header.checked_sub(bytes)?);
-    let text_of = |object: u64| Some(memory.c_string(memory.word(object.checked_add(WORD)?)?));
+    let text_of = |object: u64| memory.word(object.checked_add(WORD)?);
 
     // A stack can still point at an exception that was caught and freed long ago. The count of
     // references to that one is zero, or lies under one of the allocator's pointers.
@@ -118,12 +119,19 @@ fn exception(memory: &Memory, unwind_header: u64) -> Option<Exception> {
     }
     let object = unwind_header.checked_add(HEADER_BYTES)?;
     let type_info = before_header(TYPE_BEFORE_HEADER)?;
-    let name = printable(text_of(type_info)?)?;
+    let name = printable(memory.c_string(text_of(type_info)?))?;
     Some(Exception {
         // GCC marks the names of local types with a star.
         type_name: demangle_type(name.trim_start_matches('*')),
-        message: text_of(object).and_then(printable).map(str::to_owned),
+        message: text_of(object)
+            .and_then(|text| Some(masked(printable(memory.c_string(text))?, memory, text))),
     })
+}
+
+/// `message` was read at `address`, where the copy may end before it does.
+fn masked(message: &str, memory: &Memory, address: u64) -> String {
+    let is_whole = memory.bytes_from(address).contains(&0);
+    if is_whole { secrets::mask_text(message) } else { secrets::mask_cut_text(message) }
 }
 
 /// `bytes` if they read as text. The copy may end in the middle of a character.

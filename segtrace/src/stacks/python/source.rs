@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use crate::job_files::JobFiles;
 use crate::model::capture::Capture;
+use crate::model::secrets;
 
 const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_QUOTE: usize = 200;
@@ -52,7 +53,8 @@ impl<'a> Sources<'a> {
 }
 
 fn quote(contents: &str, line: u32) -> Option<String> {
-    let mut text = contents.lines().nth(line.checked_sub(1)? as usize)?.trim_ascii().to_owned();
+    let mut text =
+        secrets::mask_source(contents.lines().nth(line.checked_sub(1)? as usize)?.trim_ascii());
     if let Some((end, _)) = text.char_indices().nth(LONGEST_QUOTE) {
         text.replace_range(end.., "…");
     }
