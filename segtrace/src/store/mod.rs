@@ -39,9 +39,11 @@ use crate::model::User;
 
 /// The file from which every view can be made.
 pub const REPORT_FILE: &str = "report.json";
+pub(crate) const SUMMARY_FILE: &str = "summary.json";
 const REPEATS_FILE: &str = "repeats.json";
 /// All that segtrace puts in an incident's folder.
-const INCIDENT_FILES: [&str; 4] = [REPORT_FILE, "report.txt", "timeline.pftrace", REPEATS_FILE];
+const INCIDENT_FILES: [&str; 5] =
+    [REPORT_FILE, SUMMARY_FILE, "report.txt", "timeline.pftrace", REPEATS_FILE];
 const PROFILES_FOLDER: &str = "profiles";
 const PROFILE_ENDING: &str = ".pb.gz";
 const ID_TIME: &str = "%Y%m%dT%H%M%SZ";

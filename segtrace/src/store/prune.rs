@@ -4,7 +4,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -12,7 +12,7 @@ use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::victims::{self, Entry};
 use super::{
-    INCIDENT_FILES, PROFILE_ENDING, PROFILES_FOLDER, REPORT_FILE, folder, staging, time_of_id,
+    INCIDENT_FILES, PROFILE_ENDING, PROFILES_FOLDER, REPORT_FILE, folder, read, staging, time_of_id,
 };
 
 /// Some file systems round a file's dates, each in its own way.
@@ -111,9 +111,7 @@ fn incident(output: &File, id: &str, writer: u32) -> Option<Entry> {
     let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
     let report =
         File::options().read(true).custom_flags(flags).open(path.join(REPORT_FILE)).ok()?;
-    let mut head = Vec::new();
-    (&report).take(512).read_to_end(&mut head).ok()?;
-    memchr::memmem::find(&head, format!("\"id\": \"{id}\"").as_bytes())?;
+    read::id_of(&report).filter(|found| found == id)?;
     entry(true, id.to_owned(), &report.metadata().ok()?, bytes)
 }
 

@@ -1,19 +1,21 @@
 //! Reads a report file, whatever editors and other systems have done to its form.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use super::{REPORT_FILE, folder, is_refusal};
 use crate::report::{FORMAT, Report};
 
 const MAX_MIB: u64 = 256;
 pub const MAX_BYTES: u64 = MAX_MIB << 20;
+const ID_WITHIN_BYTES: u64 = 1 << 20;
 
 /// Reads as the rest of a sentence that begins with the file's name.
 #[derive(Debug, thiserror::Error)]
@@ -94,6 +96,31 @@ pub(super) fn parse_file(file: &File) -> Result<Report, ReadError> {
         return Err(ReadError::TooLarge);
     }
     parse(&bytes)
+}
+
+/// A report's id, without reading on past it.
+pub(super) fn id_of(report: &File) -> Option<String> {
+    struct Search<'a>(&'a mut Option<String>);
+
+    impl<'de> Visitor<'de> for Search<'_> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+            formatter.write_str("a report")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<(), A::Error> {
+            while members.next_key::<String>()?.is_some_and(|key| key != "id") {
+                members.next_value::<IgnoredAny>()?;
+            }
+            members.next_value().map(|id| *self.0 = id)
+        }
+    }
+
+    let (mut id, start) = (None, io::BufReader::new(report.take(ID_WITHIN_BYTES)));
+    // The parser complains of the members that are left.
+    _ = serde_json::Deserializer::from_reader(start).deserialize_map(Search(&mut id));
+    id
 }
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Report, ReadError> {

@@ -1,19 +1,33 @@
-//! The few facts about an incident that a listing needs, read without parsing the whole report.
+//! The few facts about an incident that a listing needs, stored beside its report.
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
-use memchr::memmem;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use serde::{Deserialize, Serialize};
 
-use super::Repeats;
 use super::read::{self, ReadError};
-use crate::report::{Host, Job, Report, Role, Verdict};
+use super::{Repeats, SUMMARY_FILE};
+use crate::report::{FORMAT, Host, Job, Report, Role, Verdict};
 
-/// Only what `report.json` holds before the origin's threads can be among these.
-#[derive(Clone, Debug, PartialEq)]
+/// How much of a report's start the checksum covers. Its id and its revision come first.
+const CHECKED_BYTES: usize = 8 << 10;
+const MOST_BYTES: u64 = 1 << 20;
+/// A report that was written longer than this after its summary has been changed since.
+const WRITTEN_WITHIN: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+struct SummaryFile {
+    checksum: u32,
+    summary: Summary,
+}
+
+/// A member that is added here makes the stored summaries stale, so it is read from the reports.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub id: String,
     pub revision: u32,
@@ -32,6 +46,7 @@ pub struct Summary {
     /// The processor that a fault happened on.
     pub cpu: Option<u32>,
     /// Later ones that were only counted. This alone comes from another file.
+    #[serde(skip)]
     pub repeats: Option<Repeats>,
 }
 
@@ -72,42 +87,51 @@ impl Summary {
     /// Also gives the user who could have written the file.
     pub(super) fn read_with_owner(path: &Path) -> Result<(Self, u32), ReadError> {
         let file = read::open(path)?;
-        let report = match read_head(&file) {
-            Some(head) => head,
-            None => {
-                _ = posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_NORMAL);
-                read::parse_file(&file)?
-            }
+        let summary = match Self::stored_beside(path, &file) {
+            Some(summary) => summary,
+            None => read::parse_file(&file)?.into(),
         };
-        Ok((Self { repeats: Repeats::read(path), ..report.into() }, file.metadata()?.uid()))
+        Ok((Self { repeats: Repeats::read(path), ..summary }, file.metadata()?.uid()))
     }
-}
 
-/// The report up to the origin's threads, if the file is whole and laid out as segtrace writes it.
-///
-/// A JSON string cannot hold a line break, so in that layout the indentation tells the structure.
-pub(super) fn read_head(file: &File) -> Option<Report> {
-    let length = file.metadata().ok()?.len();
-    // Reading ahead would fetch many times what is needed.
-    _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
-    let mut end = [0; 3];
-    file.read_exact_at(&mut end, length.checked_sub(3)?).ok()?;
-    if &end != b"\n}\n" {
-        return None;
+    /// The summary's file for a `report` that is stored as `json`.
+    pub(crate) fn file_of(report: &Report, json: &[u8]) -> io::Result<Vec<u8>> {
+        let summary = Self::from(report);
+        let checksum =
+            summary.checksum(&json[..json.len().min(CHECKED_BYTES)], json.len() as u64)?;
+        Ok(serde_json::to_vec(&SummaryFile { checksum, summary })?)
     }
-    [8 << 10, 256 << 10].into_iter().find_map(|size| {
-        let mut head = vec![0; length.min(size) as usize];
-        file.read_exact_at(&mut head, 0).ok()?;
-        head.truncate(start_of_threads(&head)?);
-        head.extend(br#"]},"fallout":[],"timeline":[]}"#);
-        read::parse(&head).ok()
-    })
-}
 
-fn start_of_threads(head: &[u8]) -> Option<usize> {
-    let after = |from: usize, text: &str| {
-        Some(from + memmem::find(head.get(from..)?, text.as_bytes())? + text.len())
-    };
-    let origin = after(0, "\n  \"origin\": {\n    \"pid\": ")?;
-    after(after(origin, "\n    \"signal\": ")?, "\n    \"threads\": [")
+    /// None unless the incident has a summary that is whole, and of this very `report`.
+    pub(super) fn stored_beside(incident: &Path, report: &File) -> Option<Self> {
+        let flags = libc::O_NONBLOCK | libc::O_NOFOLLOW;
+        let file = File::options().read(true).custom_flags(flags).open(incident.join(SUMMARY_FILE));
+        let file = file.ok()?;
+        let (own, reports) = (file.metadata().ok()?, report.metadata().ok()?);
+        let delay = reports.modified().ok()?.duration_since(own.modified().ok()?);
+        if own.uid() != reports.uid() || delay.is_ok_and(|delay| delay > WRITTEN_WITHIN) {
+            return None;
+        }
+        let mut bytes = Vec::with_capacity(own.len().min(MOST_BYTES) as usize);
+        file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        let SummaryFile { checksum, summary } = serde_json::from_slice(&bytes).ok()?;
+
+        let mut start = vec![0; reports.len().min(CHECKED_BYTES as u64) as usize];
+        // Reading ahead would fetch many times what is needed.
+        _ = posix_fadvise(report, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
+        let read = report.read_exact_at(&mut start, 0);
+        _ = posix_fadvise(report, 0, 0, PosixFadviseAdvice::POSIX_FADV_NORMAL);
+        (read.is_ok() && summary.checksum(&start, reports.len()).ok()? == checksum)
+            .then_some(summary)
+    }
+
+    /// Of the summary as this release writes it, and not of the bytes that were read: one with
+    /// other members or unknown values does not pass.
+    fn checksum(&self, report_start: &[u8], report_bytes: u64) -> io::Result<u32> {
+        let mut checksum = crc32fast::Hasher::new();
+        checksum.update(format!("{FORMAT} {report_bytes} ").as_bytes());
+        checksum.update(report_start);
+        checksum.update(&serde_json::to_vec(self)?);
+        Ok(checksum.finalize())
+    }
 }

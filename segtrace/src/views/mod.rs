@@ -25,7 +25,7 @@ pub use text::hottest;
 
 pub use crate::report::units;
 use crate::report::{Report, names};
-use crate::store::{MAX_BYTES, REPORT_FILE};
+use crate::store::{MAX_BYTES, REPORT_FILE, SUMMARY_FILE, Summary};
 
 pub const TRACE_FILE: &str = "timeline.pftrace";
 
@@ -46,7 +46,12 @@ fn files_within(report: &Report, most_bytes: u64) -> io::Result<Vec<(&'static st
     let (mut plain, mut trace) = (anstream::StripStream::new(Vec::new()), Vec::new());
     text::write(&report, &text::Options::default(), &mut plain)?;
     perfetto::write(&report, &mut trace)?;
-    Ok(vec![("report.txt", plain.into_inner()), (TRACE_FILE, trace), (REPORT_FILE, stored)])
+    Ok(vec![
+        ("report.txt", plain.into_inner()),
+        (TRACE_FILE, trace),
+        (SUMMARY_FILE, Summary::file_of(&report, &stored)?),
+        (REPORT_FILE, stored),
+    ])
 }
 
 /// Groups items by a key, keeping the order in which keys and items first appear.

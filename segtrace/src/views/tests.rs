@@ -30,19 +30,19 @@ fn makes_the_stored_files() {
     let report = build::worker_abort();
     let files = incident_files(&report).unwrap();
     let names: Vec<_> = files.iter().map(|(name, _)| *name).collect();
-    assert_eq!(names, ["report.txt", "timeline.pftrace", "report.json"]);
+    assert_eq!(names, ["report.txt", "timeline.pftrace", "summary.json", "report.json"]);
     assert!(files[0].1.starts_with(b"pt_data_worker (pid 4300) died") && !files[0].1.contains(&27));
-    assert_eq!(serde_json::from_slice::<Report>(&files[2].1).unwrap(), report);
+    assert_eq!(serde_json::from_slice::<Report>(&files[3].1).unwrap(), report);
 }
 
 /// A report that is too large loses other threads before the failing one, and counts them.
 #[test]
 fn sheds_what_does_not_fit() {
     let mut report = build::worker_abort();
-    let fits = incident_files(&report).unwrap()[2].1.len() as u64 + 100;
+    let fits = incident_files(&report).unwrap()[3].1.len() as u64 + 100;
     let threads = report.origin.threads.len();
     report.origin.threads.extend(vec![report.origin.threads[0].clone(); 50]);
-    let stored = files_within(&report, fits).unwrap().remove(2).1;
+    let stored = files_within(&report, fits).unwrap().remove(3).1;
     let shed: Report = serde_json::from_slice(&stored).unwrap();
     assert!(stored.len() as u64 <= fits);
     assert_eq!(shed.origin.threads, report.origin.threads[..1]);

@@ -14,6 +14,7 @@ use super::{Bench, Benchmark, job_source, judge};
 pub const BENCHMARK: Benchmark =
     Benchmark { name: "list", needs_torch: true, programs: &[], measure };
 
+const FILES: [&str; 2] = ["report.json", "summary.json"];
 const INCIDENTS: usize = 10_000;
 const HOSTS: usize = 8;
 const KINDS: usize = 100;
@@ -22,9 +23,9 @@ const BELOW_MS: f64 = 2000.0;
 
 fn measure(bench: &Bench) -> Result<bool> {
     let real = record(bench)?;
-    println!("  {INCIDENTS} reports of {} KiB each", real.len() / 1024);
+    println!("  {INCIDENTS} reports of {} KiB each", real[0].len() / 1024);
     let files = (0..INCIDENTS).map(|index| store_copy(bench, &real, index));
-    let files = files.collect::<Result<Vec<_>>>()?;
+    let files = files.collect::<Result<Vec<_>>>()?.concat();
     nix::unistd::syncfs(File::open(bench.path("many"))?)?;
     let list = |options: &[&str]| -> Result<Vec<u8>> {
         let mut command = bench.command(std::slice::from_ref(&bench.segtrace));
@@ -51,23 +52,25 @@ fn measure(bench: &Bench) -> Result<bool> {
     Ok(judge(&format!("{slowest:.0} ms"), &format!("under {BELOW_MS} ms"), slowest < BELOW_MS))
 }
 
-/// The report.json of a rank whose DataLoader worker crashes.
-fn record(bench: &Bench) -> Result<String> {
+/// The [`FILES`] of a rank whose DataLoader worker crashes.
+fn record(bench: &Bench) -> Result<[String; 2]> {
     let decoder = bench.compile("timed_fault.c", "libdecoder.so", &["-shared", "-fPIC"])?;
     let job = [bench.torch_program("python")?, job_source("lose_a_worker.py"), decoder];
     let mut command = bench.watching(&job)?;
     command.envs([("MASTER_ADDR", "node0"), ("MASTER_PORT", "29500"), ("RANK", "0")]);
     command.env("WORLD_SIZE", HOSTS.to_string()).output()?;
     let folder = bench.sh.read_dir(bench.path("incidents"))?.pop();
-    Ok(fs::read_to_string(folder.context("segtrace stored no incident")?.join("report.json"))?)
+    let folder = folder.context("segtrace stored no incident")?;
+    let [report, summary] = FILES.map(|name| fs::read_to_string(folder.join(name)));
+    Ok([report?, summary?])
 }
 
 /// Each run of the job fails on every host, a minute after the last run and at the same address.
-fn store_copy(bench: &Bench, real: &str, index: usize) -> Result<PathBuf> {
+fn store_copy(bench: &Bench, real: &[String; 2], index: usize) -> Result<[PathBuf; 2]> {
     let (run, host) = (index / HOSTS, index % HOSTS);
     let minute = format!("2026-01-01T{:02}:{:02}", run / 60, run % 60);
     let id = format!("incident-{index}");
-    let mut report = real.to_owned();
+    let [mut report, mut summary] = real.clone();
     for (before, value) in [
         ("\"id\": ", json!(id)),
         ("\"time\": ", json!(format!("{minute}:5{host}Z"))),
@@ -77,14 +80,31 @@ fn store_copy(bench: &Bench, real: &str, index: usize) -> Result<PathBuf> {
         ("\"started\": ", json!(format!("{minute}:00Z"))),
         ("\"signature\": ", json!(format!("{:012x}", index % KINDS))),
     ] {
-        // Edited as text, since `list` makes use of the layout.
-        let start = report.find(before).with_context(|| format!("no {before}"))? + before.len();
-        let length = report[start..].find([',', '\n']).unwrap_or(0);
-        report.replace_range(start..start + length, &value.to_string());
+        // Edited as text, which keeps the order of the keys.
+        replace(&mut report, before, &value)?;
+        replace(&mut summary, &before.replace([' ', '\n'], ""), &value)?;
     }
-    let file = bench.path("many").join(id).join("report.json");
-    bench.sh.write_file(&file, report)?;
-    Ok(file)
+    // As in segtrace/src/store/summary.rs. With a wrong one, `list` would parse every report whole.
+    let facts = summary.split_once("\"summary\":").and_then(|it| it.1.strip_suffix('}'));
+    let checked = [
+        format!("1 {} ", report.len()).as_bytes(),
+        &report.as_bytes()[..report.len().min(8 << 10)],
+        facts.context("no summary")?.as_bytes(),
+    ]
+    .concat();
+    replace(&mut summary, "\"checksum\":", &json!(crc32fast::hash(&checked)))?;
+    let files = FILES.map(|name| bench.path("many").join(&id).join(name));
+    bench.sh.write_file(&files[0], report)?;
+    bench.sh.write_file(&files[1], summary)?;
+    Ok(files)
+}
+
+/// Replaces the value that follows the first `before`.
+fn replace(json: &mut String, before: &str, value: &Value) -> Result<()> {
+    let start = json.find(before).with_context(|| format!("no {before}"))? + before.len();
+    let length = json[start..].find([',', '\n', ']', '}']).unwrap_or(0);
+    json.replace_range(start..start + length, &value.to_string());
+    Ok(())
 }
 
 fn check(listed: &Value) -> Result<()> {

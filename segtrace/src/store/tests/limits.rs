@@ -134,7 +134,7 @@ fn shares_the_folder() {
                 let store = Store::create(&base).unwrap();
                 for _ in 0..8 {
                     let id = report().id;
-                    let json = format!("\"id\": \"{id}\"{}", " ".repeat(100 << 10));
+                    let json = format!("{{\"format\":1,\"id\":\"{id}\"{}}}", " ".repeat(100 << 10));
                     store.save(&id, me(), [(REPORT_FILE, json)]).unwrap();
                     prune(&store, limits);
                 }

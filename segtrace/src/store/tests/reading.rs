@@ -67,17 +67,52 @@ fn names_what_is_wrong() {
     assert!(matches!(read(file.path()), Err(ReadError::TooLarge)));
 }
 
-/// The top of a stored file gives the same summary as the whole, however long it is and whatever it quotes.
+/// The stored summary is used only while it is whole and its report is unchanged.
 #[test]
-fn summarises_from_the_head() {
+fn trusts_no_stale_or_damaged_summary() {
+    let mut report = build::worker_abort();
+    report.origin.cmdline = vec!["argument".into(); 2000];
+    let files = crate::views::incident_files(&report).unwrap();
+    let late = std::time::SystemTime::now() + std::time::Duration::from_secs(3600);
+    let signature = format!("{:?}", report.verdict.signature);
+    for (name, from, to, modified) in [
+        (SUMMARY_FILE, "", "", None),
+        (SUMMARY_FILE, "\"pid\":4300", "\"pid\":4301", None),
+        (SUMMARY_FILE, "{", "", None),
+        (SUMMARY_FILE, ",\"cpu\":", ",\"other\":", None),
+        (REPORT_FILE, "\"revision\": 1", "\"revision\": 2", None),
+        (REPORT_FILE, &signature, "\"another\"", None),
+        (REPORT_FILE, "\"signal\": \"SIGABRT\"", "\"signal\": \"SIGBUS\"", None),
+        (REPORT_FILE, "\"signal\": \"SIGABRT\"", "\"signal\": \"SIGSEGV\"", Some(late)),
+    ] {
+        let folder = tempdir().unwrap();
+        let (folder, changed) = (folder.path(), folder.path().join(name));
+        files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+        let text = fs::read_to_string(&changed).unwrap();
+        assert!(text.contains(from), "{from}");
+        fs::write(&changed, text.replace(from, to)).unwrap();
+        let open = |name| fs::File::open(folder.join(name)).unwrap();
+        open(name).set_modified(modified.unwrap_or(std::time::UNIX_EPOCH)).unwrap();
+        open(if name == REPORT_FILE { SUMMARY_FILE } else { REPORT_FILE })
+            .set_modified(std::time::UNIX_EPOCH)
+            .unwrap();
+        let is_used = Summary::stored_beside(folder, &open(REPORT_FILE)).is_some();
+        assert_eq!(is_used, from.is_empty(), "{from}");
+        assert_eq!(Summary::read(folder).unwrap(), read(folder).unwrap().into(), "{from}");
+    }
+}
+
+/// Pruning knows a report by its own id, in any layout, and not by one that it quotes.
+#[test]
+fn finds_the_id() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for (threads, arguments) in [(0, 1), (1, 1), (50, 2000)] {
-        let mut report = build::stack_overflow();
-        report.origin.threads.truncate(threads);
-        report.origin.cmdline = vec!["\n    \"threads\": [".into(); arguments];
-        fs::write(&file, json(&report)).unwrap();
-        let head = summary::read_head(file.as_file()).unwrap();
-        assert_eq!(Summary::from(head), report.into());
+    for (text, id) in [
+        (r#"{"host":{"id": "b"},"id":"a","rest"#, Some("a")),
+        (r#"{"host": {"id": "b"}}"#, None),
+        (r#""id": "a""#, None),
+    ] {
+        fs::write(&file, text).unwrap();
+        assert_eq!(read::id_of(&file.reopen().unwrap()).as_deref(), id);
     }
 }
 
