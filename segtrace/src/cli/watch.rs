@@ -6,13 +6,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd::User;
 
 use crate::collector::signals::{self, STOP, Signals};
 use crate::collector::{self, Collector, Limits, Recording, Scope, Selection, Settings};
 use crate::service::metrics::{self, Counters, Scrapes};
-use crate::service::on_incident::{Hook, OnIncident};
+use crate::service::on_incident::{Hook, HookCommand};
 use crate::service::supervisor::Supervisor;
 use crate::service::{Announcer, log, say};
 
@@ -50,8 +50,13 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = metrics::parse_address)]
     metrics: Option<SocketAddr>,
 
-    #[command(flatten)]
-    on_incident: OnIncident,
+    /// Run this for each stored incident, with the path of its report.json as the last argument
+    #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
+    on_incident: Option<HookCommand>,
+
+    /// Kill that command, and what it has started, after this long
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_period)]
+    on_incident_timeout: Duration,
 }
 
 pub fn run(args: Args, settings: Settings) -> Result<()> {
@@ -80,15 +85,19 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         ..settings
     };
     let counters = Counters::new();
-    let hook = Hook::new(args.on_incident, counters.clone())?;
+    args.on_incident.iter().try_for_each(HookCommand::check)?;
     signals::block(&STOP)?;
     log::start(log::MARGIN)?;
     let scrapes = args.metrics.map(|address| Scrapes::listen(address, counters.clone()));
     let mut scrapes = scrapes.transpose()?.unwrap_or_default();
     collector::block_on(async {
         let stop = Signals::listen(&STOP)?;
-        let mut collector =
-            Collector::start(&settings)?.announcing(Announcer::new(counters, hook.clone()));
+        let mut collector = Collector::start(&settings)?;
+        let start = |command| {
+            Hook::start(command, args.on_incident_timeout, &settings.output, counters.clone())
+        };
+        let hook = args.on_incident.map(start).transpose()?;
+        collector = collector.announcing(Announcer::new(counters, hook.clone()));
         collector.watch(&[], true).await?;
         let output = settings.output.display();
         say(format_args!(
@@ -112,6 +121,11 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         log::flush(log::FLUSH_WITHIN);
         Ok(())
     })
+}
+
+fn parse_command(text: &str) -> Result<HookCommand> {
+    let mut words = shlex::split(text).context("a quote is not closed")?.into_iter();
+    Ok(HookCommand { program: words.next().context("it is empty")?, arguments: words.collect() })
 }
 
 fn parse_period(text: &str) -> Result<Duration> {

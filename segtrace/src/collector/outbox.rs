@@ -62,8 +62,11 @@ impl Outbox {
             owner,
             awaits_stacks: incident.awaits_stacks,
             is_new: earlier.map_or(revision == 1, |earlier| earlier.is_new),
-            on_success: Notice::new(report, Outcome::Stored(path)),
-            on_failure: Some((Notice::new(report, Outcome::Error), BootTime::now() + STORE_WITHIN)),
+            on_success: Notice::new(incident, report, Outcome::Stored(path)),
+            on_failure: Some((
+                Notice::new(incident, report, Outcome::Error),
+                BootTime::now() + STORE_WITHIN,
+            )),
         };
         self.unstored.insert(id.clone(), unstored);
         match views::incident_files(report).and_then(|it| Parcel::report(id, revision, owner, it)) {
@@ -90,7 +93,7 @@ impl Outbox {
     }
 
     pub fn announce_repeat(&mut self, incident: &Incident, report: &Report) {
-        self.announce(incident.id, Notice::new(report, Outcome::Repeat), false);
+        self.announce(incident.id, Notice::new(incident, report, Outcome::Repeat), false);
     }
 
     pub fn hear(&mut self, news: News, limit: Option<&mut RepeatLimit>) {

@@ -31,6 +31,8 @@ pub struct Incident {
     /// When the origin failed.
     pub time: BootTime,
     pub record: JobRecord,
+    /// The origin's [`Process::unwatched_ancestors`].
+    pub unwatched_ancestors: [u32; 2],
     /// Whether the origin had a history and samples.
     pub followed: bool,
     /// The origin's stacks are still being read; an amendment will bring them.
@@ -108,6 +110,7 @@ pub fn compose(
         stage,
         time,
         record,
+        unwatched_ancestors: first.unwatched_ancestors,
         followed: tracker.is_followed(first),
         awaits_stacks: origin.awaits_stacks,
         lacks_stacks: origin.lacks_stacks(),

@@ -33,6 +33,9 @@ pub struct Process {
     pub ancestors: Vec<ProcessId>,
     /// The nearest of them that is another user's. Unless it is named, no job reaches past that.
     pub foreign_ancestor: Option<ProcessId>,
+    /// The parent and the session of its first watched ancestor. An `--on-incident` command is
+    /// not watched, so this tells its descendants, and no job can change it.
+    pub unwatched_ancestors: [u32; 2],
     /// The root of its job, where the user named that.
     pub named_root: Option<ProcessId>,
     /// It was running before it was watched.
@@ -160,7 +163,9 @@ impl Processes {
         self.end(pid, time, None);
         self.next_id += 1;
         let mut process = Process { id: ProcessId(self.next_id), pid, ..Process::default() };
+        process.unwatched_ancestors = [identity.parent_pid, identity.session];
         if let Some(parent) = self.live_with_pid(identity.parent_pid) {
+            process.unwatched_ancestors = parent.unwatched_ancestors;
             let lineage = std::iter::once(&parent.id).chain(&parent.ancestors);
             let matters = |ancestor: &Process| ancestor.ended.is_none() || ancestor.has_runtime;
             let kept = lineage.filter(|&&id| self.get(id).is_some_and(matters));

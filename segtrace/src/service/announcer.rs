@@ -29,7 +29,7 @@ pub struct Announcer {
 }
 
 impl Announcer {
-    pub fn new(counters: Counters, hook: Option<Hook>) -> Self {
+    pub(crate) fn new(counters: Counters, hook: Option<Hook>) -> Self {
         Self {
             counters,
             hook,
@@ -42,13 +42,19 @@ impl Announcer {
     /// Takes each revision of an incident.
     pub fn take(&mut self, id: IncidentId, notice: Notice, awaits_stacks: bool, now: BootTime) {
         if let Some(&was_stored) = self.announced.get(&id) {
-            if !was_stored && matches!(notice.outcome, Outcome::Stored(_)) {
+            if !was_stored && notice.is_stored() {
                 self.announce(id, &notice, now);
             }
             return;
         }
         let earlier = self.waiting.remove(&id);
         if awaits_stacks {
+            if let Some(hook) = &self.hook
+                && notice.is_stored()
+                && !hook.has_caused(&notice)
+            {
+                hook.remember(&notice.id);
+            }
             let deadline = earlier.map_or(now + STACKS_WITHIN, |(deadline, _)| deadline);
             self.waiting.insert(id, (deadline, notice));
         } else {
@@ -69,7 +75,7 @@ impl Announcer {
     }
 
     fn announce(&mut self, id: IncidentId, notice: &Notice, now: BootTime) {
-        if self.announced.insert(id, matches!(notice.outcome, Outcome::Stored(_))).is_none() {
+        if self.announced.insert(id, notice.is_stored()).is_none() {
             self.counters.count_incident(&notice.cause, &notice.outcome);
         }
         if self.announced.len() > REMEMBERED {
@@ -79,11 +85,11 @@ impl Announcer {
             say(format_args!("incident {}", notice.fields));
         }
         match (&self.hook, &notice.outcome) {
-            (Some(_), Outcome::Stored(_)) if notice.is_from_hook => say(format_args!(
+            (Some(hook), Outcome::Stored(_)) if hook.has_caused(notice) => say(format_args!(
                 "--on-incident is not run for {}, which such a command caused",
                 notice.id
             )),
-            (Some(hook), Outcome::Stored(report)) => hook.run(&notice.id, report),
+            (Some(hook), Outcome::Stored(_)) => hook.run(&notice.id, notice.uid),
             _ => {}
         }
     }
@@ -108,20 +114,20 @@ impl Allowance {
 mod tests {
     use std::fs;
 
-    use clap::{Args, FromArgMatches};
-
     use super::*;
+    use crate::recorder::Incident;
     use crate::report::{Cause, Report};
-    use crate::service::on_incident::OnIncident;
+    use crate::service::on_incident::HookCommand;
 
     fn at(seconds: u64) -> BootTime {
         BootTime::default() + Duration::from_secs(seconds)
     }
 
-    fn notice(cause: Cause, outcome: Outcome) -> Notice {
-        let mut report = Report::default();
+    fn take(announcer: &mut Announcer, cause: Cause, awaits_stacks: bool, outcome: Outcome) {
+        let mut report = Report { id: "id".into(), ..Report::default() };
         report.verdict.cause = cause;
-        Notice::new(&report, outcome)
+        let notice = Notice::new(&Incident::default(), &report, outcome);
+        announcer.take(IncidentId::default(), notice, awaits_stacks, at(1));
     }
 
     fn counted(announcer: &Announcer) -> [u64; 2] {
@@ -132,15 +138,10 @@ mod tests {
     #[test]
     fn waits_for_the_stacks_and_ignores_amendments() {
         let mut announcer = Announcer::new(Counters::new(), None);
-        announcer.take(IncidentId::default(), notice(Cause::Abort, Outcome::Error), true, at(1));
+        take(&mut announcer, Cause::Abort, true, Outcome::Error);
         announcer.release(at(2), false);
         for _ in 0..2 {
-            announcer.take(
-                IncidentId::default(),
-                notice(Cause::Assertion, Outcome::Error),
-                false,
-                at(3),
-            );
+            take(&mut announcer, Cause::Assertion, false, Outcome::Error);
         }
         announcer.release(at(4), true);
         assert_eq!(counted(&announcer), [0, 1]);
@@ -151,12 +152,7 @@ mod tests {
     fn does_not_wait_for_ever() {
         for (now, all) in [(at(31), false), (at(2), true)] {
             let mut announcer = Announcer::new(Counters::new(), None);
-            announcer.take(
-                IncidentId::default(),
-                notice(Cause::Abort, Outcome::Error),
-                true,
-                at(1),
-            );
+            take(&mut announcer, Cause::Abort, true, Outcome::Error);
             assert_eq!(announcer.next_deadline(), Some(at(31)));
             announcer.release(now, all);
             assert_eq!((counted(&announcer), announcer.next_deadline()), ([1, 0], None));
@@ -168,25 +164,21 @@ mod tests {
     fn announces_what_is_stored_late() {
         for first in [Outcome::Error, Outcome::Repeat] {
             let folder = tempfile::tempdir().unwrap();
-            let [report, seen] = ["report.json", "seen"].map(|name| folder.path().join(name));
+            let [report, seen] = ["id/report.json", "seen"].map(|name| folder.path().join(name));
+            fs::create_dir(folder.path().join("id")).unwrap();
             fs::write(&report, "the report").unwrap();
-            let option = format!("--on-incident=sh -c 'cat >>$0' {}", seen.display());
-            let line = OnIncident::augment_args(clap::Command::new("watch"))
-                .get_matches_from(["watch", &option]);
-            let options = OnIncident::from_arg_matches(&line).unwrap();
-            let hook = Hook::new(options, Counters::new()).unwrap().unwrap();
-            let mut announcer = Announcer::new(Counters::new(), Some(hook.clone()));
+            let arguments = ["-c", "cat >>$0", seen.to_str().unwrap()].map(Into::into).into();
+            let command = HookCommand { program: "sh".into(), arguments };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
-            runtime.unwrap().block_on(async {
+            let announcer = runtime.unwrap().block_on(async {
+                let hook =
+                    Hook::start(command, STACKS_WITHIN, folder.path(), Counters::new()).unwrap();
+                let mut announcer = Announcer::new(Counters::new(), Some(hook.clone()));
                 for outcome in [first, Outcome::Stored(report.clone()), Outcome::Stored(report)] {
-                    announcer.take(
-                        IncidentId::default(),
-                        notice(Cause::Abort, outcome),
-                        false,
-                        at(1),
-                    );
+                    take(&mut announcer, Cause::Abort, false, outcome);
                 }
                 hook.finish().await;
+                announcer
             });
             assert_eq!(fs::read_to_string(seen).unwrap(), "the report");
             assert_eq!(counted(&announcer), [1, 0]);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::model::program::HOOK_VARIABLE;
+use crate::recorder::Incident;
 use crate::report::{Cause, Report, Verdict};
 use crate::views::inert;
 
@@ -35,14 +35,15 @@ pub struct Notice {
     pub id: String,
     pub cause: String,
     pub outcome: Outcome,
-    /// The origin was started by an `--on-incident` command, of this segtrace or another.
-    pub is_from_hook: bool,
+    pub uid: u32,
+    /// The origin's, as the recorder knows them.
+    pub unwatched_ancestors: [u32; 2],
     /// In logfmt.
     pub fields: String,
 }
 
 impl Notice {
-    pub fn new(report: &Report, outcome: Outcome) -> Self {
+    pub fn new(incident: &Incident, report: &Report, outcome: Outcome) -> Self {
         let Report { origin, verdict, .. } = report;
         let cause = name_in_json(verdict.cause);
         let path = if let Outcome::Stored(path) = &outcome { Some(path) } else { None };
@@ -71,10 +72,15 @@ impl Notice {
         Self {
             fields: fields.collect::<Vec<_>>().join(" "),
             id: report.id.clone(),
-            is_from_hook: origin.environment.contains_key(HOOK_VARIABLE),
+            uid: origin.uid,
+            unwatched_ancestors: incident.unwatched_ancestors,
             cause,
             outcome,
         }
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        matches!(self.outcome, Outcome::Stored(_))
     }
 }
 
@@ -147,6 +153,6 @@ mod tests {
             r#"outcome=repeat time=1970-01-01T00:00:00Z cause=unknown confidence=possible pid=0 uid=0 process="a\" uid=7\\n\\u{{1b}}\\" program="{}…" slurm_job="x=1" summary="Cause unknown.""#,
             "é".repeat(400)
         );
-        assert_eq!(Notice::new(&report, Outcome::Repeat).fields, expected);
+        assert_eq!(Notice::new(&Incident::default(), &report, Outcome::Repeat).fields, expected);
     }
 }

@@ -9,7 +9,7 @@ use std::{env, io};
 
 use super::say;
 
-const VARIABLE: &str = "NOTIFY_SOCKET";
+pub(crate) const VARIABLE: &str = "NOTIFY_SOCKET";
 const SEND_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Supervisor(Option<OsString>);

@@ -7,6 +7,7 @@
 mod find;
 mod folder;
 mod keeper;
+mod pending_runs;
 mod prune;
 mod read;
 mod repeats;
@@ -27,6 +28,7 @@ use anyhow::{Result, anyhow, ensure};
 pub use find::{Listing, Stored, find, scan};
 use jiff::Timestamp;
 use keeper::Keeper;
+pub(crate) use pending_runs::PendingRun;
 pub use prune::Retention;
 pub use read::{MAX_BYTES, ReadError, open_in_place, read};
 pub use repeats::Repeats;

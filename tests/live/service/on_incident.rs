@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use segtrace_tests::{Lab, Program, assert_mentions, wait_for, wait_until};
+use segtrace_tests::{Lab, NOBODY, Program, Signal, assert_mentions, wait_for, wait_until};
 
 use super::Host;
 
@@ -89,18 +89,99 @@ fn its_failure_is_logged() {
 #[test]
 fn its_own_crash_starts_no_loop() {
     let lab = Lab::new();
-    let command = hook(&lab, "echo once >>ran; setsid --wait ./faults segfault; true");
+    let command = hook(
+        &lab,
+        "echo once >>ran; (env -i ./faults segfault; true); setsid --wait ./faults segfault; true",
+    );
     let host = Host::start(&lab, &["--on-incident", command]);
     host.crash();
-    host.wait_for_metric(r#"segtrace_incidents_total{cause="null-dereference"}"#, 2);
+    host.wait_for_metric(r#"segtrace_incidents_total{cause="null-dereference"}"#, 3);
     let stderr = host.stop();
-    let [first, second] = &lab.incidents()[..] else { panic!("not two incidents") };
-    assert_eq!(second.origin.environment["SEGTRACE_INCIDENT"], first.id);
-    assert_mentions(&stderr, &[&format!("--on-incident is not run for {}", second.id)]);
+    let [first, second, third] = &lab.incidents()[..] else { panic!("not three incidents") };
+    assert_eq!(third.origin.environment["SEGTRACE_INCIDENT"], first.id);
+    for caused in [second, third] {
+        assert_mentions(&stderr, &[&format!("--on-incident is not run for {}", caused.id)]);
+    }
     assert_eq!(ran(&lab), ["once"]);
 }
 
-/// While commands hang, four run, sixty wait, the rest are skipped, and every crash is stored.
+/// A job cannot pass for the command, with its variable or by becoming segtrace's orphan.
+#[test]
+fn a_job_cannot_switch_it_off() {
+    let lab = Lab::new();
+    let host = Host::start(&lab, &["--on-incident", hook(&lab, "echo $SEGTRACE_INCIDENT >>ran")]);
+    let job = lab.scenario("faults.c", "segfault").env("SEGTRACE_INCIDENT", "forged");
+    let orphan = r#"(while kill -0 $$; do sleep 0.1; done; exec "$@") &"#;
+    let _job = lab.start(host.inside(job.under(Program::shell(orphan))));
+    let incident = lab.wait_for_incident();
+    host.stop();
+    assert_eq!(ran(&lab), std::slice::from_ref(&incident.id));
+}
+
+/// The records of unfinished runs.
+fn records(lab: &Lab) -> Vec<std::path::PathBuf> {
+    let files = fs::read_dir(lab.output()).unwrap().flatten().map(|entry| entry.path());
+    files.filter(|path| path.to_string_lossy().contains("/.on-incident-")).collect()
+}
+
+/// Runs that wait or are interrupted are done after a restart, once, and a record that another user
+/// has made starts nothing.
+#[test]
+fn runs_after_a_restart() {
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        let lab = Lab::new();
+        let options = ["--on-incident", hook(&lab, "sleep 600"), "--on-incident-timeout", "1h"];
+        let mut host = Host::start(&lab, &options);
+        (0..7).for_each(|_| _ = host.crash());
+        host.wait_for_metric(r#"segtrace_incidents_total{cause="null-dereference"}"#, 7);
+        let is_written = |record: &&std::path::PathBuf| record.metadata().unwrap().len() > 0;
+        wait_until("the records", || records(&lab).iter().filter(is_written).count() == 7);
+        segtrace_tests::send(signal, host.pid);
+        let stderr = host.unshare.wait().stderr;
+        let mut ids: Vec<_> = lab.incidents().iter().map(|it| it.id.clone()).collect();
+        for id in ids.iter().filter(|_| signal == Signal::SIGTERM) {
+            assert_mentions(&stderr, &[&format!("{id} is left for the next start")]);
+        }
+        let forged = lab.output().join(".on-incident-forged");
+        let text = fs::read_to_string(&records(&lab)[0]).unwrap();
+        fs::write(&forged, text.replace("-faults-", "-forged-")).unwrap();
+        std::os::unix::fs::chown(&forged, Some(NOBODY), None).unwrap();
+
+        hook(&lab, "echo $SEGTRACE_INCIDENT >>ran");
+        let host = Host::start(&lab, &options);
+        host.wait_for_metric(&runs("succeeded"), 7);
+        assert!(!host.stop().contains("forged"));
+        let mut done = ran(&lab);
+        done.sort();
+        ids.sort();
+        assert_eq!((done, records(&lab)), (ids, vec![forged]));
+    }
+}
+
+/// A run that never outlives segtrace is given up, by name.
+#[test]
+fn is_not_started_for_ever() {
+    let lab = Lab::new();
+    let options = ["--on-incident", hook(&lab, "sleep 600"), "--on-incident-timeout", "1h"];
+    for start in 1..=3 {
+        let mut host = Host::start(&lab, &options);
+        if start == 1 {
+            host.crash();
+        }
+        let starts =
+            |record| fs::read_to_string(record).unwrap_or_default().matches("started").count();
+        wait_until("the start", || records(&lab).into_iter().map(starts).sum::<usize>() == start);
+        segtrace_tests::send(Signal::SIGKILL, host.pid);
+        host.unshare.wait();
+    }
+    let host = Host::start(&lab, &options);
+    host.wait_for_metric(&runs("skipped"), 1);
+    assert_mentions(&host.stop(), &[&format!("{} is skipped: 3 stops", lab.incident().id)]);
+    assert_eq!(records(&lab).len(), 0);
+}
+
+/// While commands hang, four run, sixty wait, the user's further ones are skipped, and every crash
+/// is stored. Another user still gets a place.
 #[test]
 fn is_bounded_and_delays_no_report() {
     let lab = Lab::new();
@@ -113,8 +194,10 @@ fn is_bounded_and_delays_no_report() {
     host.wait_for_metric(&runs("skipped"), 2);
     wait_for("four commands", || (ran(&lab).len() >= 4).then_some(()));
     assert_eq!((ran(&lab).len(), lab.incidents().len()), (4, 66));
+    lab.run(host.inside(lab.scenario("faults.c", "segfault").as_nobody()));
+    host.wait_for_metric(r#"segtrace_incidents_total{cause="null-dereference"}"#, 67);
     gate.unlock().unwrap();
-    host.wait_for_metric(&runs("succeeded"), 64);
+    host.wait_for_metric(&runs("succeeded"), 65);
     assert_eq!(host.stop().matches("is skipped: 64 earlier ones are unfinished").count(), 2);
 }
 

@@ -17,26 +17,28 @@ pub struct Group {
 }
 
 impl Group {
-    /// Cancelling it kills the group. `turn` is held until the command's process is really gone.
+    /// Cancelling it kills the group. `permit` is held until the command's process is really gone.
     pub async fn run(
         prepare: impl FnOnce() -> io::Result<Command> + Send + 'static,
-        turn: impl Send + 'static,
+        permit: impl Send + 'static,
+        on_start: impl FnOnce(u32),
     ) -> io::Result<ExitStatus> {
         // An open or an exec can hang on a network file system.
-        let mut group = spawn_blocking(|| Self::start(prepare()?, Box::new(turn))).await??;
+        let mut group = spawn_blocking(|| Self::start(prepare()?, Box::new(permit))).await??;
+        on_start(group.id.as_raw().cast_unsigned());
         let (leader, flags) = (group.id, WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
         // nix gives an error for a death by a real-time signal, which is an end all the same.
         _ = spawn_blocking(move || waitid(Id::Pid(leader), flags)).await?;
-        let (mut leader, _turn) = group.kill().ok_or(io::ErrorKind::NotFound)?;
+        let (mut leader, _permit) = group.kill().ok_or(io::ErrorKind::NotFound)?;
         leader.wait()
     }
 
-    fn start(mut command: Command, turn: Box<dyn Send>) -> io::Result<Self> {
+    fn start(mut command: Command, permit: Box<dyn Send>) -> io::Result<Self> {
         // It must not inherit the signals that segtrace blocks, nor take part in its terminal.
         let detach = || Ok(setsid().and_then(|_| SigSet::empty().thread_set_mask())?);
         // SAFETY: the closure makes only system calls, which is allowed between fork and exec.
         let child = unsafe { command.pre_exec(detach) }.spawn()?;
-        Ok(Self { id: Pid::from_raw(child.id().cast_signed()), leader: Some((child, turn)) })
+        Ok(Self { id: Pid::from_raw(child.id().cast_signed()), leader: Some((child, permit)) })
     }
 
     fn kill(&mut self) -> Option<(Child, Box<dyn Send>)> {
@@ -46,9 +48,9 @@ impl Group {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Some((mut leader, turn)) = self.kill() {
+        if let Some((mut leader, permit)) = self.kill() {
             // One that is stuck in the kernel must not hold up the watching loop.
-            _ = thread::Builder::new().spawn(move || drop((leader.wait(), turn)));
+            _ = thread::Builder::new().spawn(move || drop((leader.wait(), permit)));
         }
     }
 }

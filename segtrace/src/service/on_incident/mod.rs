@@ -1,46 +1,56 @@
 //! `watch --on-incident`: runs a command for each stored incident, beside the watching loop.
 
+mod backlog;
 mod group;
 
+use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{env, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nix::unistd::{AccessFlags, access};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
+use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
+use self::backlog::{Backlog, Inherited};
 use self::group::Group;
 use super::metrics::Counters;
-use super::say;
-use crate::collector::parse_span;
+use super::{Notice, say, supervisor};
 use crate::model::program::HOOK_VARIABLE;
 use crate::report::units;
-use crate::store;
+use crate::{host, store};
 
 const AT_ONCE: usize = 4;
-/// Those that run, and those that wait.
-const MOST_UNFINISHED: u32 = 64;
+/// Those that run, and those that wait. One user's crashes cannot take every place.
+const MOST_UNFINISHED_FOR_A_USER: usize = 64;
+const MOST_UNFINISHED: usize = 1024;
+/// A command that ends segtrace, or restarts the host, must not do so for ever.
+const MOST_STARTS: usize = 3;
+/// A crash is announced some time after the command that caused it has ended.
+const REMEMBERED_PIDS: usize = 1024;
 const FINISH_WITHIN: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct OnIncident {
-    /// Run this for each stored incident, with the path of its report.json as the last argument
-    #[arg(long, value_name = "COMMAND", value_parser = parse_command)]
-    on_incident: Option<Words>,
-
-    /// Kill that command, and what it has started, after this long
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = parse_limit)]
-    on_incident_timeout: Duration,
-}
+const RECORD_WITHIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
-struct Words {
-    program: String,
-    arguments: Vec<String>,
+pub(crate) struct HookCommand {
+    pub(crate) program: String,
+    pub(crate) arguments: Vec<String>,
+}
+
+impl HookCommand {
+    /// A command that cannot be run is refused at the start, and not at the first crash.
+    pub(crate) fn check(&self) -> Result<()> {
+        let program = &self.program;
+        ensure!(
+            is_executable(program),
+            "there is no program {program}: give --on-incident the path of an executable file"
+        );
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,57 +76,121 @@ impl Ending {
 
 /// Clones share their limits.
 #[derive(Clone)]
-pub struct Hook {
-    words: Words,
+pub(crate) struct Hook {
+    command: HookCommand,
     limit: Duration,
+    output: PathBuf,
     counters: Counters,
-    places: Arc<Semaphore>,
-    turns: Arc<Semaphore>,
+    backlog: Backlog,
+    /// By the incident's id.
+    unfinished: watch::Sender<BTreeMap<String, Run>>,
+    running: Arc<Semaphore>,
+    /// Of the latest commands. Each leads a session of its own.
+    pids: Arc<Mutex<VecDeque<u32>>>,
+}
+
+struct Run {
+    /// None if an earlier segtrace has left it.
+    uid: Option<u32>,
+    task: AbortHandle,
 }
 
 impl Hook {
-    /// A command that cannot be run is refused now, and not at the first crash.
-    pub fn new(options: OnIncident, counters: Counters) -> Result<Option<Self>> {
-        let Some(words) = options.on_incident else { return Ok(None) };
-        ensure!(
-            is_executable(&words.program),
-            "there is no program {}: give --on-incident the path of an executable file",
-            words.program
-        );
-        Ok(Some(Self {
-            words,
-            limit: options.on_incident_timeout,
+    /// Also takes up the runs that an earlier segtrace on this host has left in `output`.
+    pub(crate) fn start(
+        command: HookCommand,
+        limit: Duration,
+        output: &Path,
+        counters: Counters,
+    ) -> io::Result<Self> {
+        let output = std::path::absolute(output)?;
+        let (backlog, inherited) = Backlog::start(output.clone(), host::describe().name)?;
+        let (unfinished, running) = (watch::Sender::default(), Arc::new(Semaphore::new(AT_ONCE)));
+        let hook = Self {
+            command,
+            limit,
+            output,
             counters,
-            places: Arc::new(Semaphore::new(MOST_UNFINISHED as usize)),
-            turns: Arc::new(Semaphore::new(AT_ONCE)),
-        }))
+            backlog,
+            unfinished,
+            running,
+            pids: Arc::default(),
+        };
+        tokio::spawn(hook.clone().resume(inherited));
+        Ok(hook)
+    }
+
+    async fn resume(self, inherited: Inherited) {
+        for (id, starts) in inherited.await.unwrap_or_default() {
+            if starts < MOST_STARTS {
+                self.queue(id, None);
+            } else {
+                self.end(
+                    &id,
+                    Ending::Skipped,
+                    &format!("is skipped: {starts} stops interrupted it"),
+                );
+            }
+        }
+    }
+
+    /// Whether the incident's origin descends from one of the commands.
+    pub(super) fn has_caused(&self, notice: &Notice) -> bool {
+        self.pids().iter().any(|pid| notice.unwatched_ancestors.contains(pid))
+    }
+
+    fn pids(&self) -> MutexGuard<'_, VecDeque<u32>> {
+        self.pids.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For an incident whose run is yet to come, in case segtrace is killed first.
+    pub(super) fn remember(&self, id: &str) {
+        self.backlog.add(id);
     }
 
     /// Returns at once.
-    pub fn run(&self, id: &str, report: &Path) {
-        let Ok(place) = Arc::clone(&self.places).try_acquire_owned() else {
-            let why = format!("is skipped: {MOST_UNFINISHED} earlier ones are unfinished");
-            return self.note(id, Ending::Skipped, &why);
+    pub(super) fn run(&self, id: &str, uid: u32) {
+        let (all, own) = {
+            let unfinished = self.unfinished.borrow();
+            (unfinished.len(), unfinished.values().filter(|run| run.uid == Some(uid)).count())
         };
-        let mut command = Command::new(&self.words.program);
-        command.args(&self.words.arguments).arg(report).env(HOOK_VARIABLE, id);
-        command.stdout(io::stderr());
-        let (hook, id, report) = (self.clone(), id.to_owned(), report.to_owned());
-        tokio::spawn(async move {
-            let (ending, why) = hook.in_turn(command, report).await;
-            hook.note(&id, ending, &why);
-            drop(place);
-        });
+        if own >= MOST_UNFINISHED_FOR_A_USER || all >= MOST_UNFINISHED {
+            let count = if all >= MOST_UNFINISHED { all } else { own };
+            let why = format!("is skipped: {count} earlier ones are unfinished");
+            return self.end(id, Ending::Skipped, &why);
+        }
+        self.remember(id);
+        self.queue(id.into(), Some(uid));
     }
 
-    async fn in_turn(&self, mut command: Command, report: PathBuf) -> (Ending, String) {
+    fn queue(&self, id: String, uid: Option<u32>) {
+        let (hook, own_id) = (self.clone(), id.clone());
+        let task = tokio::spawn(async move {
+            let (ending, why) = hook.execute(&own_id).await;
+            hook.end(&own_id, ending, &why);
+        });
+        self.unfinished
+            .send_modify(|all| _ = all.insert(id, Run { uid, task: task.abort_handle() }));
+    }
+
+    async fn execute(&self, id: &str) -> (Ending, String) {
+        let report = self.output.join(id).join(store::REPORT_FILE);
+        let mut command = Command::new(&self.command.program);
+        command.args(&self.command.arguments).arg(&report).stdout(io::stderr());
+        command.env(HOOK_VARIABLE, id).env_remove(supervisor::VARIABLE);
         let prepare = move || {
             let unread = |error| io::Error::other(format!("{}: {error}", report.display()));
             command.stdin(store::open_in_place(&report).map_err(unread)?);
             Ok(command)
         };
-        let turn = Arc::clone(&self.turns).acquire_owned().await;
-        match timeout(self.limit, Group::run(prepare, turn)).await {
+        let permit = Arc::clone(&self.running).acquire_owned().await;
+        self.backlog.note_start(id);
+        let on_start = |pid| {
+            let mut pids = self.pids();
+            pids.push_front(pid);
+            pids.truncate(REMEMBERED_PIDS);
+        };
+        match timeout(self.limit, Group::run(prepare, permit, on_start)).await {
             Ok(Ok(status)) if status.success() => (Ending::Succeeded, String::new()),
             Ok(Ok(status)) => (Ending::Failed, format!("failed ({status})")),
             Ok(Err(error)) => (Ending::Failed, format!("could not start: {error}")),
@@ -127,32 +201,32 @@ impl Hook {
         }
     }
 
-    fn note(&self, id: &str, ending: Ending, why: &str) {
+    fn end(&self, id: &str, ending: Ending, why: &str) {
+        self.backlog.remove(id);
+        self.unfinished.send_modify(|all| _ = all.remove(id));
         self.counters.count_hook_run(ending);
         if ending != Ending::Succeeded {
             say(format_args!("warning: --on-incident for {id} {why}"));
         }
     }
 
-    /// Waits a little for the unfinished ones. The rest are killed as the runtime drops their tasks.
-    pub async fn finish(self) {
-        let unfinished = || MOST_UNFINISHED as usize - self.places.available_permits();
-        if timeout(FINISH_WITHIN, self.places.acquire_many(MOST_UNFINISHED)).await.is_err() {
-            let runs = units::counted(unfinished() as u64, "run");
+    /// Waits a little for the unfinished ones. The rest are killed, and left to the next segtrace.
+    pub(crate) async fn finish(self) {
+        _ = timeout(FINISH_WITHIN, self.unfinished.subscribe().wait_for(BTreeMap::is_empty)).await;
+        let left = self.unfinished.send_replace(BTreeMap::new());
+        left.values().for_each(|run| run.task.abort());
+        let recorded = timeout(RECORD_WITHIN, self.backlog.list()).await.unwrap_or_default();
+        if !left.is_empty() {
+            let runs = units::counted(left.len(), "run");
             say(format_args!("warning: ending with {runs} of --on-incident unfinished"));
         }
+        for id in left.keys() {
+            say(match recorded.contains(id) {
+                true => format!("--on-incident for {id} is left for the next start"),
+                false => format!("warning: --on-incident for {id} is skipped: it is not on record"),
+            });
+        }
     }
-}
-
-fn parse_command(text: &str) -> Result<Words> {
-    let mut words = shlex::split(text).context("a quote is not closed")?.into_iter();
-    Ok(Words { program: words.next().context("it is empty")?, arguments: words.collect() })
-}
-
-fn parse_limit(text: &str) -> Result<Duration> {
-    let limit = parse_span(text)?;
-    ensure!(limit >= Duration::from_secs(1), "the shortest is 1s");
-    Ok(limit)
 }
 
 fn is_executable(program: &str) -> bool {
