@@ -8,18 +8,19 @@ pub mod list;
 mod profile;
 pub mod show;
 mod stored;
-mod variables;
 mod watch;
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
+use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::collector::{self, launch};
 use crate::report::Report;
@@ -65,7 +66,9 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Always on: catch every crash on this host
-    #[command(after_help = variables::HELP)]
+    #[command(
+        after_help = "Each option can also come from a variable: SEGTRACE_MAX_SIZE for --max-size, and so on. A flag takes true or false, and a list takes commas."
+    )]
     Watch(watch::Args),
     /// List stored incidents, with the same crash grouped
     List(list::Args),
@@ -104,16 +107,59 @@ pub fn main() -> ExitCode {
 }
 
 fn parse_and_run() -> Result<ExitCode> {
-    let (given, words) = (Cli::command().get_matches(), std::env::args_os().collect());
-    match variables::complete(Cli::command(), words, &given, |name| std::env::var_os(name)) {
-        Ok((matches, sources)) => {
-            run(Cli::from_arg_matches(&matches)?).map_err(|error| sources.blame(error))
+    let command = Cli::command()
+        .mut_args(|option| if option.is_global_set() { with_variable(option) } else { option })
+        .mut_subcommand("watch", |watch| watch.mut_args(with_variable));
+    let parsed = command.try_get_matches().and_then(|matches| {
+        let mut cli = Cli::from_arg_matches(&matches)?;
+        if let (Some(Command::Watch(args)), Some((_, matches))) =
+            (&mut cli.command, matches.subcommand())
+        {
+            args.settle(matches, cli.recording)?;
         }
+        Ok(cli)
+    });
+    match parsed {
+        Ok(cli) => run(cli)
+            .map_err(|error| blame_variables(&format!("{error:#}")).map_or(error, Error::msg)),
         Err(error) => {
-            say(error);
+            // What follows the first paragraph is about the command line.
+            let text = error.to_string();
+            let complaint = text.strip_prefix("error: ").and_then(|it| it.split("\n\n").next());
+            say(complaint
+                .and_then(|it| blame_variables(it.trim()))
+                .unwrap_or_else(|| error.exit()));
             Ok(ExitCode::from(BAD_USAGE))
         }
     }
+}
+
+fn variable_of(long: &str) -> String {
+    format!("SEGTRACE_{}", long.to_ascii_uppercase().replace('-', "_"))
+}
+
+/// An empty variable is unset.
+fn with_variable(option: Arg) -> Arg {
+    let name: &str = variable_of(option.get_long().unwrap_or_default()).leak();
+    match option.get_action() {
+        _ if env::var_os(name).is_some_and(|value| value.is_empty()) => option,
+        ArgAction::SetTrue => option.env(name).value_parser(BoolishValueParser::new()),
+        _ => option.env(name),
+    }
+    .hide_env_values(true)
+}
+
+/// `message` with the variables behind the options that it names, if there are any.
+fn blame_variables(message: &str) -> Option<String> {
+    let is_typed = |long| {
+        let mut words = env::args_os().map(|word| word.to_string_lossy().into_owned());
+        words.any(|word| word.split('=').next() == Some(&format!("--{long}")))
+    };
+    let words = message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+    let options = words.filter_map(|word| word.strip_prefix("--")).filter(|long| !is_typed(*long));
+    let is_set = |name: &String| env::var_os(name).is_some_and(|value| !value.is_empty());
+    let names = Vec::from_iter(options.map(variable_of).filter(is_set)).join(" and ");
+    (!names.is_empty()).then(|| format!("{message} (set by {names})"))
 }
 
 fn run(cli: Cli) -> Result<ExitCode> {

@@ -7,21 +7,23 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use clap::ArgMatches;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
 use nix::unistd::User;
 
 use crate::collector::signals::{self, STOP, Signals};
-use crate::collector::{self, Collector, Limits, Recording, Scope, Selection, Settings};
+use crate::collector::{self, Collector, Limits, Recording, Sampling, Scope, Selection, Settings};
 use crate::service::metrics::{self, Counters, Scrapes};
 use crate::service::on_incident::{Hook, HookCommand};
-use crate::service::supervisor::Supervisor;
-use crate::service::{Announcer, log, say};
+use crate::service::{Announcer, log, say, supervisor};
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Give every process a history and samples, not only jobs that load Python or CUDA
-    #[arg(long, conflicts_with_all = ["user", "cgroup"])]
+    #[arg(long)]
     all: bool,
 
     /// Give them to this user's processes instead; a name or a number; may be repeated
@@ -30,7 +32,7 @@ pub struct Args {
 
     /// Give them to the processes in and below this cgroup instead; may be repeated
     #[arg(long, value_name = "PATH")]
-    cgroup: Vec<PathBuf>,
+    cgroup: Vec<String>,
 
     /// Store a pprof profile of each job once in every such period
     #[arg(long, value_name = "DURATION", value_parser = parse_period)]
@@ -59,19 +61,47 @@ pub struct Args {
     on_incident_timeout: Duration,
 }
 
+impl Args {
+    /// Lets the command line win over variables, also the `outer` options before `watch`. clap's
+    /// own conflicts and delimiters cannot tell the two apart.
+    pub(super) fn settle(
+        &mut self,
+        matches: &ArgMatches,
+        outer: Recording,
+    ) -> clap::error::Result<()> {
+        let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+        let Recording { window, sampling } = self.recording;
+        let typed = Recording {
+            window: window.filter(|_| is_typed("window")),
+            sampling: if is_typed("frequency") { sampling } else { Sampling::default() },
+        };
+        self.recording = typed.or(outer).or(self.recording);
+        self.all &= is_typed("all") || !is_typed("user") && !is_typed("cgroup");
+        for (id, list) in [("user", &mut self.user), ("cgroup", &mut self.cgroup)] {
+            if !is_typed(id) {
+                let items = list.iter().filter(|_| !is_typed("all")).flat_map(|it| it.split(','));
+                *list = items.map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect();
+            }
+            if self.all && !list.is_empty() {
+                let message = format!("the argument '--all' cannot be used with '--{id}'\n");
+                return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
+            }
+        }
+        Ok(())
+    }
+}
+
 pub fn run(args: Args, settings: Settings) -> Result<()> {
-    // SAFETY: nothing has started a thread yet.
-    let supervisor = unsafe { Supervisor::take_from_environment() };
     let selection = Selection {
         users: args.user.iter().map(|name| user_id(name)).collect::<Result<_>>()?,
-        cgroups: args.cgroup.into_iter().map(cgroup_path).collect::<Result<_>>()?,
+        cgroups: args.cgroup.into_iter().map(|it| cgroup_path(it.into())).collect::<Result<_>>()?,
     };
     let (scope, followed) = match selection {
         _ if args.all => (Scope::WholeHost, "every process"),
         selection if selection.is_empty() => (Scope::Runtimes, "jobs that load Python or CUDA"),
         selection => (Scope::Selected(selection), "the chosen processes"),
     };
-    let recording = args.recording.or(settings.recording);
+    let recording = args.recording;
     ensure!(
         args.profile_every.is_none() || recording.frequency() != 0,
         "--profile-every needs samples: give a --frequency above 0"
@@ -103,7 +133,7 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
         say(format_args!(
             "watching this host, with history for {followed}; incidents go to {output}"
         ));
-        supervisor.tell_ready();
+        supervisor::tell_ready();
         loop {
             tokio::select! {
                 () = collector.wait() => collector.advance(),
@@ -113,7 +143,7 @@ pub fn run(args: Args, settings: Settings) -> Result<()> {
             }
         }
         drop(scrapes);
-        supervisor.tell_stopping();
+        supervisor::tell_stopping();
         collector.finish(collector::UNHURRIED).await;
         if let Some(hook) = hook {
             hook.finish().await;

@@ -52,6 +52,7 @@ impl Process {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .current_dir("/")
+            .env_remove("NOTIFY_SOCKET")
             // Ctrl-C is for the job and the collector, which may still need its workers.
             .process_group(0);
         if user.is_some() {

@@ -1,6 +1,5 @@
-//! Reads a report file, whatever editors and other systems have done to its form.
+//! Reads a report file, also a copy that an editor or another system has saved.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
@@ -34,8 +33,16 @@ pub enum ReadError {
     CutShort(usize),
     #[error("has format {0}, and this segtrace reads format {FORMAT}; install a newer segtrace")]
     Newer(u64),
-    #[error("is not valid UTF-8 or UTF-16 at byte {0}; copy it again, or save it as UTF-8")]
-    Encoding(usize),
+    #[error("is not valid {0} at line {1}; copy it again, or save it as UTF-8")]
+    Encoding(&'static str, usize),
+    #[error(
+        "has zero bytes, as UTF-16 without a byte-order mark has; copy it again, or save it as UTF-8"
+    )]
+    ZeroBytes,
+    #[error(
+        "has {0} at line {1}, which JSON does not allow there; remove it, or copy the file again"
+    )]
+    StrayCharacter(&'static str, usize),
     #[error("is not JSON; name an incident's folder or its {REPORT_FILE}")]
     NotJson,
     #[error("is not a segtrace report: {0}")]
@@ -129,16 +136,21 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Report, ReadError> {
         format: u64,
     }
 
-    let text = decode(bytes)?;
-    // DOS tools end a file with Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\0', '\x1a']);
-    let text = &*without_web_marks(text);
-    match text.trim_start().chars().next() {
+    // A byte-order mark decides over UTF-8.
+    let (text, encoding, is_misencoded) = encoding_rs::UTF_8.decode(bytes);
+    let text = without_fence(&text);
+    match text.trim_start_matches(['\0', ' ', '\t', '\r', '\n', '\u{a0}']).chars().next() {
         None => return Err(ReadError::Empty),
+        Some('{' | '[') if text.contains('\0') => return Err(ReadError::ZeroBytes),
         Some('{' | '[') => {}
         Some(_) => return Err(ReadError::NotJson),
     }
     let report = from_json::<Report>(text);
+    // A cut can go through a character.
+    if is_misencoded && !matches!(report, Err(ReadError::CutShort(_))) {
+        let line = text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1;
+        return Err(ReadError::Encoding(encoding.name(), line));
+    }
     // A newer format may not parse at all, and its number is then the better explanation.
     let format = match &report {
         Ok(report) => report.format.into(),
@@ -147,46 +159,26 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Report, ReadError> {
     if format > FORMAT.into() { Err(ReadError::Newer(format)) } else { report }
 }
 
-/// An issue tracker fences a text as code, and a web page indents it with no-break spaces.
-fn without_web_marks(text: &str) -> Cow<'_, str> {
+/// An issue tracker fences a text as code.
+fn without_fence(text: &str) -> &str {
     // The line break stays, so that errors name the right line.
     let fenced =
         text.trim_start().strip_prefix("```").and_then(|rest| rest.get(rest.find('\n')?..));
-    let text = fenced.map_or(text, |inside| inside.trim_end().trim_end_matches('`'));
-    if !text.contains('\u{a0}') {
-        return text.into();
-    }
-    // No JSON string spans lines, so this changes none.
-    Vec::from_iter(text.lines().map(str::trim_start)).join("\n").into()
+    fenced.map_or(text, |inside| inside.trim_end().trim_end_matches('`'))
 }
 
 fn from_json<T: DeserializeOwned>(text: &str) -> Result<T, ReadError> {
     serde_json::from_str(text).map_err(|error| {
-        if error.is_eof() { ReadError::CutShort(error.line()) } else { ReadError::Malformed(error) }
-    })
-}
-
-/// JSON begins with an ASCII character, so UTF-16 shows even without a byte-order mark.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, ReadError> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => u16::from_be_bytes,
-        _ => {
-            return match str::from_utf8(bytes) {
-                Ok(text) => Ok(text.into()),
-                // Cut within a character: the parser will say that it is cut short.
-                Err(error) if error.error_len().is_none() => Ok(String::from_utf8_lossy(bytes)),
-                Err(_) if !bytes.trim_ascii_start().starts_with(b"{") => Err(ReadError::NotJson),
-                Err(error) => Err(ReadError::Encoding(error.valid_up_to())),
+        let line = text.split('\n').nth(error.line().saturating_sub(1)).unwrap_or_default();
+        // The parser's own message does not help with a character that cannot be seen.
+        let stray =
+            match line.get(error.column().saturating_sub(1)..).and_then(|it| it.chars().next()) {
+                _ if error.is_eof() => return ReadError::CutShort(error.line()),
+                Some('\u{a0}') => "a no-break space",
+                Some('\x1a') => "a Ctrl-Z",
+                Some('\u{feff}') => "a byte-order mark",
+                _ => return ReadError::Malformed(error),
             };
-        }
-    };
-    let mut text = String::new();
-    let mut offset = 0;
-    for character in char::decode_utf16(bytes.as_chunks().0.iter().map(|pair| unit(*pair))) {
-        let character = character.map_err(|_| ReadError::Encoding(offset))?;
-        offset += 2 * character.len_utf16();
-        text.push(character);
-    }
-    Ok(text.into())
+        ReadError::StrayCharacter(stray, error.line())
+    })
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use segtrace_tests::{Lab, Program, assert_mentions, wait_for};
+use segtrace_tests::{Lab, Program, assert_mentions, wait_for, wait_until};
 
 fn listen(address: &SocketAddr) -> UnixDatagram {
     let socket = UnixDatagram::bind_addr(address).unwrap();
@@ -15,7 +15,7 @@ fn listen(address: &SocketAddr) -> UnixDatagram {
 fn heard(socket: &UnixDatagram) -> Option<String> {
     let mut message = [0; 256];
     let length = socket.recv(&mut message).ok()?;
-    Some(String::from_utf8_lossy(&message[..length]).into_owned())
+    Some(String::from_utf8_lossy(&message[..length]).trim_end().into())
 }
 
 fn supervised(lab: &Lab, address: &str) -> Program {
@@ -34,18 +34,22 @@ fn tells_when_it_is_ready_and_when_it_stops() {
             false => (SocketAddr::from_pathname(&name), name),
         };
         let socket = listen(&address.unwrap());
-        let mut segtrace = lab.start(supervised(&lab, &value));
+        let command = "sh -c 'echo the command has [$NOTIFY_SOCKET]'";
+        let mut segtrace = lab.start(supervised(&lab, &value).args(["--on-incident", command]));
         assert_eq!(wait_for("readiness", || heard(&socket)), "READY=1");
         lab.wait_for_incident_of(lab.run(job).pid);
 
-        let environment = wait_for("a worker's environment", || {
-            let children = format!("/proc/{0}/task/{0}/children", segtrace.pid());
-            let children = fs::read_to_string(children).unwrap();
-            let read = |pid| fs::read(format!("/proc/{pid}/environ")).ok();
-            children.split_whitespace().filter_map(read).find(|it| !it.is_empty())
-        });
-        let environment = String::from_utf8_lossy(&environment);
-        assert!(environment.contains("TMPDIR=") && !environment.contains("NOTIFY_SOCKET="));
+        segtrace.wait_for_stderr("\nthe command has []\n");
+        let children = format!("/proc/{0}/task/{0}/children", segtrace.pid());
+        let children = fs::read_to_string(children).unwrap();
+        assert_ne!(children, "");
+        for child in children.split_whitespace() {
+            // Between its fork and its exec, a child still shows segtrace's environment.
+            wait_until("a worker's own environment", || {
+                let environment = fs::read(format!("/proc/{child}/environ")).unwrap_or_default();
+                !String::from_utf8_lossy(&environment).contains("NOTIFY_SOCKET=")
+            });
+        }
 
         assert_eq!(heard(&socket), None);
         segtrace.stop();

@@ -5,6 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, net, thread};
 
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode, http};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -49,61 +55,32 @@ async fn accept(listener: TcpListener, page: Arc<Page>) {
     }
 }
 
-async fn answer(client: TcpStream, page: &Page) -> io::Result<()> {
+async fn answer(client: TcpStream, page: &Page) -> hyper::Result<()> {
+    let mut server = http1::Builder::new();
+    server
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_buf_size(LONGEST_REQUEST);
+    server.serve_connection(TokioIo::new(client), service_fn(|it| respond(it, page))).await
+}
+
+async fn respond(request: Request<Incoming>, page: &Page) -> http::Result<Response<String>> {
     let plain = |status, text: String| (status, "text/plain; charset=utf-8", text + "\n");
-    let (status, content_type, body) = match read_request(&client).await? {
-        Ok(()) => match page.render().await {
-            Ok(metrics) => ("200 OK", page::CONTENT_TYPE, metrics),
-            Err(error) => plain("503 Service Unavailable", format!("no metrics now: {error:#}")),
+    let refuse = |status| plain(status, format!("segtrace answers only GET {PATH}"));
+    let (status, content_type, body) = match (request.uri().path(), request.method()) {
+        (PATH, &Method::GET) => match page.render().await {
+            Ok(metrics) => (StatusCode::OK, page::CONTENT_TYPE, metrics),
+            Err(error) => {
+                plain(StatusCode::SERVICE_UNAVAILABLE, format!("no metrics now: {error:#}"))
+            }
         },
-        Err(status) => plain(status, format!("segtrace answers only GET {PATH}")),
+        (PATH, _) => refuse(StatusCode::METHOD_NOT_ALLOWED),
+        _ => refuse(StatusCode::NOT_FOUND),
     };
-    let response = format!(
-        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
-         Allow: GET\r\nConnection: close\r\n\r\n{body}",
-        body.len()
-    );
-    let mut unsent = response.as_bytes();
-    while !unsent.is_empty() {
-        client.writable().await?;
-        unsent = &unsent[unless_blocked(client.try_write(unsent))?.unwrap_or(0)..];
-    }
-    Ok(())
-}
-
-/// Gives the status with which to refuse it, if it is no scrape.
-async fn read_request(client: &TcpStream) -> io::Result<Result<(), &'static str>> {
-    let (mut buffer, mut length) = (vec![0; LONGEST_REQUEST], 0);
-    while length < buffer.len() {
-        client.readable().await?;
-        match unless_blocked(client.try_read(&mut buffer[length..]))? {
-            Some(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Some(more) => length += more,
-            None => continue,
-        }
-        if let Some(judgement) = judge(&buffer[..length]) {
-            return Ok(judgement);
-        }
-    }
-    Ok(Err("431 Request Header Fields Too Large"))
-}
-
-/// None while the request is unfinished.
-fn judge(bytes: &[u8]) -> Option<Result<(), &'static str>> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
-    let mut request = httparse::Request::new(&mut headers);
-    Some(match request.parse(bytes) {
-        Ok(httparse::Status::Partial) => return None,
-        Err(_) => Err("400 Bad Request"),
-        _ if request.path?.split('?').next() != Some(PATH) => Err("404 Not Found"),
-        _ if request.method != Some("GET") => Err("405 Method Not Allowed"),
-        _ => Ok(()),
-    })
-}
-
-fn unless_blocked(transfer: io::Result<usize>) -> io::Result<Option<usize>> {
-    match transfer {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-        transfer => transfer.map(Some),
-    }
+    Response::builder()
+        .status(status)
+        .header(CONTENT_TYPE, content_type)
+        .header(ALLOW, "GET")
+        .body(body)
 }

@@ -30,10 +30,8 @@ fn reads_every_form_alike() {
         marked.replace('\n', "\r\n").into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         sorted.to_string().into_bytes(),
         format!("```json\r\n{text}```\r\n").into_bytes(),
-        text.replace("\n  ", "\n\u{a0} ").into_bytes(),
         format!("{sorted:#}\n").into_bytes(),
         text.replace("\"pid\":", "\"later\": [{}], \"pid\":").into_bytes(),
     ] {
@@ -55,7 +53,11 @@ fn names_what_is_wrong() {
         (br#"{"origin": 5, "format": 3}"#, "has format 3"),
         (b" \n", "is empty"),
         (b"python died", "is not JSON"),
-        (b"{\"id\": \"\xe9\"}", "at byte 8"),
+        (b"{\"id\": \"\xe9\"}", "not valid UTF-8 at line 1"),
+        (&Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)), "byte-order mark"),
+        (&Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes)), "byte-order mark"),
+        (text.replace("\n  ", "\n\u{a0} ").as_bytes(), "a no-break space at line 2"),
+        (format!("{text}\x1a").as_bytes(), "a Ctrl-Z"),
         (b"{}", "is not a segtrace report"),
     ] {
         fs::write(&file, bytes).unwrap();
