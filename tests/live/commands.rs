@@ -74,6 +74,21 @@ fn export_needs_only_the_json() {
     assert_eq!(fs::read(lab.path("out.pftrace")).unwrap(), stored_trace);
 }
 
+/// An export is as private as a report, also over an older file, and sudo's user can read a new one.
+#[test]
+fn an_export_is_private() {
+    use std::os::unix::fs::MetadataExt;
+    let lab = Lab::new();
+    let report = concat!(env!("CARGO_MANIFEST_DIR"), "/stored/format-1/report.json");
+    lab.run(Program::shell("echo older >old; chmod 644 old")).success();
+    for (name, owner) in [("new", NOBODY), ("old", 0)] {
+        let export = lab.segtrace(["export", report, "--format", "html", "--file", name]);
+        lab.run(export.env("SUDO_UID", NOBODY.to_string()).after("umask 022")).success();
+        let file = lab.path(name).metadata().unwrap();
+        assert_eq!((file.mode() & 0o777, file.uid()), (0o600, owner), "{name}");
+    }
+}
+
 /// Several incidents make one trace.
 #[test]
 fn export_joins_incidents() {

@@ -1,7 +1,8 @@
 //! `segtrace export`
 
-use std::fs;
-use std::io::{self, IsTerminal};
+use std::fs::{File, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -101,12 +102,32 @@ impl Destination {
             (Format::Folded, all) => folded::write_all(all, &mut bytes)?,
         }
         match &self.file {
-            Some(file) => {
-                fs::write(file, bytes).with_context(|| format!("cannot write {}", file.display()))
-            }
+            Some(file) => write_privately(file, &bytes)
+                .with_context(|| format!("cannot write {}", file.display())),
             None => stored::print_bytes(|out| out.write_all(&bytes)),
         }
     }
+}
+
+/// An export holds what the report does, so only its owner may read it. Under sudo, a new file
+/// belongs to the invoking user.
+fn write_privately(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut options = File::options();
+    options.write(true).mode(0o600);
+    // Some file systems have no owners or modes, and the file may be somebody else's.
+    let mut file = match options.clone().create_new(true).open(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            options.create(true).truncate(true).open(path)?
+        }
+        created => created.inspect(|file| {
+            let id = |variable| std::env::var(variable).ok()?.parse().ok();
+            _ = fchown(file, id("SUDO_UID"), id("SUDO_GID"));
+        })?,
+    };
+    if file.metadata()?.is_file() {
+        _ = file.set_permissions(Permissions::from_mode(0o600));
+    }
+    file.write_all(bytes)
 }
 
 fn check_samples(reports: &[Report]) -> Result<()> {
