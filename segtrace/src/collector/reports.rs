@@ -78,10 +78,9 @@ impl Collector {
         let resident = alive.filter_map(|it| {
             Some((it.pid, self.probes.proc.resident_bytes(it.uid, it.pid)?.into()))
         });
-        let is_illegal = record.origin.signal.as_deref() == Some("SIGILL");
         Facts {
             host: host::describe(),
-            cpu_flags: is_illegal.then(|| host::cpu_info("flags")).flatten().unwrap_or_default(),
+            cpu_flags: host::CPU_FLAGS.clone(),
             host_memory_bytes: host::memory_bytes(),
             resident_bytes: resident.collect(),
             warnings: self.probes.notes(&record.files),

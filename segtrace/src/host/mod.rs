@@ -1,10 +1,12 @@
 //! Facts about the host that a report carries.
 
+pub mod checks;
 pub mod gpus;
 pub mod kernel_log;
 pub mod readiness;
 
 use std::fs;
+use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -16,6 +18,10 @@ const UNSYNCHRONISED_US: u64 = 16_000_000;
 /// systemd-timesyncd claims no error at all after each poll, whatever its server's distance.
 const LEAST_ERROR_NS: u64 = 10_000_000;
 
+// Read once, because reading `/proc/cpuinfo` can wait for every CPU.
+static CPU_MODEL: LazyLock<String> = LazyLock::new(|| cpu_info("model name").unwrap_or_default());
+pub static CPU_FLAGS: LazyLock<String> = LazyLock::new(|| cpu_info("flags").unwrap_or_default());
+
 pub fn describe() -> Host {
     let read = |name: &str| {
         fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned()
@@ -24,7 +30,7 @@ pub fn describe() -> Host {
         name: read("hostname"),
         boot_id: read("random/boot_id"),
         kernel: read("osrelease"),
-        cpu_model: cpu_info("model name").unwrap_or_default(),
+        cpu_model: CPU_MODEL.clone(),
         clock_error_ns: clock_error_ns(),
     }
 }
@@ -48,7 +54,7 @@ fn bounded_error_ns(max_error_us: i64, offset: i64, status: i32) -> Option<Count
 }
 
 /// A line of the first processor's entry in `/proc/cpuinfo`.
-pub fn cpu_info(key: &str) -> Option<String> {
+fn cpu_info(key: &str) -> Option<String> {
     use std::io::BufRead;
     let lines = std::io::BufReader::new(fs::File::open("/proc/cpuinfo").ok()?).lines();
     lines.map_while(Result::ok).find_map(|line| {

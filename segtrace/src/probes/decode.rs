@@ -187,6 +187,26 @@ mod tests {
 
     use super::*;
 
+    /// A sample whose end never comes is counted for its process, however it is found out.
+    #[test]
+    fn counts_unfinished_samples() {
+        use segtrace_common::{CaptureBeginRecord, Trigger};
+        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        for time in [1, 2] {
+            let (kind, job) = (Kind::CaptureBegin as u32, Header::SAMPLE);
+            let begin = CaptureBeginRecord {
+                header: Header { kind, job, pid: 7, tid: 7, time },
+                trigger: Trigger::Sample as u32,
+                ..bytemuck::Zeroable::zeroed()
+            };
+            let bytes = bytemuck::bytes_of(&begin).to_vec();
+            decoder.decode(&Record::new(bytes.into()).unwrap(), &mut events);
+        }
+        decoder.samples.drop_overdue(BootTime(1_000_000_000));
+        let counted = decoder.samples.unfinished.take_recent().map(|it| (it.pid, it.count));
+        assert_eq!((Vec::from_iter(counted), events.len()), (vec![(7, 2)], 0));
+    }
+
     proptest! {
         /// Any run of records, of any kind and length, decodes or is counted as malformed.
         #[test]

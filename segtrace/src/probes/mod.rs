@@ -1,6 +1,7 @@
 //! Loads and attaches the kernel programs, and turns their records into typed events.
 
 mod assembler;
+pub mod checks;
 pub mod decode;
 pub mod kernel;
 pub mod libraries;

@@ -11,16 +11,25 @@ use super::modules::Contents;
 /// A file that stays mapped keeps its volume from being unmounted.
 const KEEP_UNUSED: Duration = Duration::from_secs(1);
 
+#[derive(PartialEq, Eq, Hash)]
+struct Identity {
+    key: FileKey,
+    size: u64,
+    modified: u64,
+    /// A debug file is looked for below it.
+    root: u64,
+}
+
 /// For one user.
 #[derive(Default)]
 pub struct FileCache {
-    /// By key, size, time of modification and root folder, below which a debug file is looked for.
-    files: HashMap<(FileKey, u64, u64, u64), (Arc<Contents>, Instant)>,
+    files: HashMap<Identity, (Arc<Contents>, Instant)>,
 }
 
 impl FileCache {
     pub(super) fn contents_of(&mut self, file: &FileInfo) -> Arc<Contents> {
-        let (key, now) = ((file.key, file.size, file.modified, file.root), Instant::now());
+        let &FileInfo { key, size, modified, root, .. } = file;
+        let (key, now) = (Identity { key, size, modified, root }, Instant::now());
         let (contents, used) = self.files.entry(key).or_insert_with(|| (Arc::default(), now));
         if contents.is_unreadable() {
             *contents = Arc::default();

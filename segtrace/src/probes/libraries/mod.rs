@@ -168,15 +168,21 @@ impl Libraries {
 
     /// Lets go of the rest: one open descriptor keeps a volume from being unmounted.
     pub fn keep_only(&mut self, in_use: &InUse, kernel: &mut Kernel) {
-        self.roots.retain(|root, _| in_use.roots.contains(root));
+        let roots = Vec::from_iter(self.roots.extract_if(|root, _| !in_use.roots.contains(root)));
+        let mut holds = Vec::new();
         let unused: Vec<_> = self.files.extract_if(|key, _| !in_use.files.contains(key)).collect();
         for (key, mut library) in unused {
             self.withdraw(&mut library, kernel);
+            holds.append(&mut library.holds);
             self.catalogue.release(key);
         }
         let is_needed = |hold: &Hold| in_use.roots.contains(&hold.info.root);
         for library in self.files.values_mut().filter(|it| it.holds.iter().any(is_needed)) {
-            library.holds.retain(is_needed);
+            holds.extend(library.holds.extract_if(.., |hold| !is_needed(hold)));
+        }
+        if !roots.is_empty() || !holds.is_empty() {
+            // The last descriptor of a container's mounts waits for them to be unmounted.
+            _ = std::thread::Builder::new().name("closer".into()).spawn(|| drop((roots, holds)));
         }
     }
 }
