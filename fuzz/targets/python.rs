@@ -2,9 +2,7 @@
 
 #![no_main]
 
-use segtrace::model::capture::Capture;
-use segtrace::stacks::python_lines::Format;
-use segtrace::stacks::python_objects::Objects;
+use segtrace::fuzzing::{Capture, Format, Objects};
 use segtrace_common::PythonRuntime;
 
 libfuzzer_sys::fuzz_target!(|input: (u8, i32, i32, &[u8])| {

@@ -2,8 +2,7 @@
 
 #![no_main]
 
-use segtrace::probes::decode::Decoder;
-use segtrace::probes::record::Record;
+use segtrace::fuzzing::{Decoder, Record};
 use segtrace_common::Header;
 
 libfuzzer_sys::fuzz_target!(|records: Vec<(u8, bool, &[u8])>| {

@@ -6,9 +6,9 @@ use std::fs::File;
 use std::sync::LazyLock;
 
 use procfs::process::{MMPermissions, MMapPath, Process};
-use segtrace::model::capture::{Capture, Region, RegionFile, ThreadCapture};
-use segtrace::job_files::JobFiles;
-use segtrace::stacks::{self, Modules, Unwinder};
+use segtrace::fuzzing::{
+    Capture, JobFiles, Modules, Region, RegionFile, ThreadCapture, Unwinder, resolve_without_files,
+};
 use segtrace_common::{FileKey, Registers, vm};
 
 const STACK: u64 = 0x1_0000;
@@ -67,5 +67,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert!(walk.complete || !walk.notes.is_empty(), "a stack ends early and does not say why");
 
     capture.threads.push(thread);
-    assert!(!stacks::resolve_without_files(&capture, "").threads[0].frames.is_empty());
+    assert!(!resolve_without_files(&capture, "").threads[0].frames.is_empty());
 });

@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use segtrace::model::gpu::xid;
+use segtrace::fuzzing::parse_xid;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     for start in ["", "NVRM: Xid (", "4,1,2,-;NVRM: Xid (PCI:0000:3b:00): "] {
-        xid::parse(&format!("{start}{text}"));
+        parse_xid(&format!("{start}{text}"));
     }
-    assert!(xid::parse(&format!("12,1,2,-;{text}")).is_none());
+    assert!(parse_xid(&format!("12,1,2,-;{text}")).is_none());
 });

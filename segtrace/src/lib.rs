@@ -2,19 +2,36 @@
 //!
 //! The library exists for the binary, its tests and its fuzzers; it is not a stable interface.
 
-pub mod arch;
-pub mod cli;
-pub mod collector;
-pub mod diagnosis;
-pub mod host;
-pub mod job_files;
-pub mod live;
-pub mod model;
-pub mod probes;
-pub mod recorder;
+#![warn(unreachable_pub)]
+
+mod arch;
+mod cli;
+mod collector;
+mod diagnosis;
+mod host;
+mod job_files;
+mod live;
+mod model;
+mod probes;
+mod recorder;
 pub mod report;
-pub mod sandbox;
-pub mod service;
-pub mod stacks;
-pub mod store;
-pub mod views;
+mod sandbox;
+mod service;
+mod stacks;
+mod store;
+mod views;
+
+pub use self::cli::main;
+
+/// What the targets in `fuzz/` call.
+pub mod fuzzing {
+    pub use crate::job_files::JobFiles;
+    pub use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
+    pub use crate::model::gpu::xid::parse as parse_xid;
+    pub use crate::probes::decode::Decoder;
+    pub use crate::probes::kernel::btf::Btf;
+    pub use crate::probes::record::Record;
+    pub use crate::stacks::python_lines::Format;
+    pub use crate::stacks::python_objects::Objects;
+    pub use crate::stacks::{Modules, Unwinder, resolve_without_files};
+}

@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    segtrace::cli::main()
+    segtrace::main()
 }

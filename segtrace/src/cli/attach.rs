@@ -11,7 +11,7 @@ use crate::service::{log, say};
 
 const RECORDED_AN_INCIDENT: u8 = 3;
 
-pub fn run(ids: &[u32], settings: &Settings) -> Result<ExitCode> {
+pub(crate) fn run(ids: &[u32], settings: &Settings) -> Result<ExitCode> {
     let mut pids = ids.iter().map(|&id| live::process_of(id)).collect::<Result<Vec<_>>>()?;
     pids.sort_unstable();
     pids.dedup();

@@ -14,7 +14,7 @@ use crate::probes::kernel::requirements;
 use crate::views::inert;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -27,7 +27,7 @@ struct Findings {
     checks: Vec<Check>,
 }
 
-pub fn run(args: &Args, output: &Path) -> Result<ExitCode> {
+pub(crate) fn run(args: &Args, output: &Path) -> Result<ExitCode> {
     let privileged = requirements::check_privilege().is_ok();
     let mut checks = probes::checks::run(privileged);
     checks.extend(checks::run(output, privileged));

@@ -13,7 +13,7 @@ use crate::service::say;
 use crate::views::{folded, html, json, perfetto, pprof};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Ids, unique prefixes of them, incidents' folders or report.json files [default: the newest]
     #[arg(value_name = "INCIDENT")]
     incidents: Vec<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Format {
+pub(crate) enum Format {
     /// One trace, for https://ui.perfetto.dev
     #[expect(rustdoc::bare_urls, reason = "this is the text of --help")]
     Perfetto,
@@ -40,7 +40,7 @@ pub enum Format {
     Folded,
 }
 
-pub fn run(args: Args, output: &Path) -> Result<()> {
+pub(crate) fn run(args: Args, output: &Path) -> Result<()> {
     let destination = Destination::new(args.format, args.file)?;
     let mut names: Vec<_> = args.incidents.iter().map(|name| Some(name.as_path())).collect();
     if names.is_empty() {
@@ -64,14 +64,14 @@ fn each_once(reports: Vec<Report>) -> Vec<Report> {
 }
 
 /// A format, and the file or else stdout.
-pub struct Destination {
+pub(crate) struct Destination {
     format: Format,
     file: Option<PathBuf>,
 }
 
 impl Destination {
     /// Refuses to send a binary format to a terminal.
-    pub fn new(format: Format, file: Option<PathBuf>) -> Result<Self> {
+    pub(crate) fn new(format: Format, file: Option<PathBuf>) -> Result<Self> {
         let file = file.filter(|file| file != Path::new("-"));
         let binary = match format {
             Format::Perfetto => Some(("a Perfetto trace", "timeline.pftrace")),
@@ -85,7 +85,7 @@ impl Destination {
         Ok(Self { format, file })
     }
 
-    pub fn write(&self, reports: &[Report]) -> Result<()> {
+    pub(crate) fn write(&self, reports: &[Report]) -> Result<()> {
         if matches!(self.format, Format::Pprof | Format::Folded) {
             check_samples(reports)?;
         }

@@ -18,7 +18,7 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 const SOURCE: &str = concat!("segtrace ", env!("CARGO_PKG_VERSION"));
 const MANUAL: &str = "The manual: share/doc/segtrace, in /usr or /usr/local.";
 
-pub fn run(command: &Command, share: &Path) -> Result<()> {
+pub(crate) fn run(command: &Command, share: &Path) -> Result<()> {
     let mut public = public_part(command);
     for (shell, path) in COMPLETIONS {
         let mut script = Vec::new();

@@ -11,7 +11,7 @@ use crate::views::json;
 use crate::views::text::listing;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Folders of incidents, such as one from each host [default: the output folder]
     #[arg(value_name = "DIR")]
     folders: Vec<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args, output: &Path) -> Result<()> {
+pub(crate) fn run(args: Args, output: &Path) -> Result<()> {
     let options = listing::Options { all: args.all, paths: !args.folders.is_empty() };
     let (found, folders) = if args.folders.is_empty() {
         (stored::scan_output(output)?, vec![output.to_owned()])

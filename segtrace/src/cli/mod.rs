@@ -2,11 +2,11 @@
 
 mod attach;
 mod doctor;
-pub mod export;
+pub(crate) mod export;
 mod generate;
-pub mod list;
+pub(crate) mod list;
 mod profile;
-pub mod show;
+pub(crate) mod show;
 mod stored;
 mod watch;
 

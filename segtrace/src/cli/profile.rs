@@ -17,7 +17,7 @@ use crate::{live, views};
 const PROGRESS_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The job: this process and its descendants
     #[arg(short, long, value_parser = clap::value_parser!(u32).range(1..))]
     pid: u32,
@@ -38,7 +38,7 @@ pub struct Args {
     sampling: Sampling,
 }
 
-pub fn run(args: Args, settings: Settings) -> Result<()> {
+pub(crate) fn run(args: Args, settings: Settings) -> Result<()> {
     let recording =
         Recording { window: Some(args.duration), sampling: args.sampling }.or(settings.recording);
     ensure!(recording.frequency() != 0, "a profile needs samples: give a --frequency above 0");

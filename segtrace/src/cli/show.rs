@@ -10,7 +10,7 @@ use crate::stacks::debug_files::DebugFiles;
 use crate::views::{TRACE_FILE, json, text};
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// An id, a unique prefix of one, an incident's folder or a report.json [default: the newest]
     incident: Option<PathBuf>,
     /// Show every frame and event, whole names and paths, and the registers
@@ -28,7 +28,7 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args, output: &Path) -> Result<()> {
+pub(crate) fn run(args: Args, output: &Path) -> Result<()> {
     let (path, report) = stored::load(output, args.incident.as_deref())?;
     let mut debug_files = DebugFiles::new(&args.debug_dir)?;
     let report = diagnosis::with_new_names(report, |process| debug_files.name_frames(process));

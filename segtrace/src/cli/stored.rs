@@ -11,7 +11,7 @@ use crate::store::{self, Listing, ReadError};
 use crate::views::{inert, units};
 
 /// Reads the incident that `name` means, or else the newest one. Also returns where it lies.
-pub fn load(output: &Path, name: Option<&Path>) -> Result<(PathBuf, Report)> {
+pub(crate) fn load(output: &Path, name: Option<&Path>) -> Result<(PathBuf, Report)> {
     let path = match name {
         Some(name) => store::find(output, name).map_err(harmless)?,
         None => newest(output)?,
@@ -30,20 +30,20 @@ fn newest(output: &Path) -> Result<PathBuf> {
 }
 
 /// The output folder does not exist until segtrace has watched something.
-pub fn scan_output(output: &Path) -> Result<Listing> {
+pub(crate) fn scan_output(output: &Path) -> Result<Listing> {
     if output.try_exists().is_ok_and(|exists| !exists) {
         return Ok(Listing::default());
     }
     store::scan(&[output])
 }
 
-pub fn none_in(folders: &[impl AsRef<Path>], listing: &Listing) -> String {
+pub(crate) fn none_in(folders: &[impl AsRef<Path>], listing: &Listing) -> String {
     let folders: Vec<_> = folders.iter().map(|f| f.as_ref().display().to_string()).collect();
     let skipped = listing.denied > 0 || !listing.unreadable.is_empty();
     format!("no {}incidents in {}", if skipped { "readable " } else { "" }, folders.join(", "))
 }
 
-pub fn mention_skipped(listing: &Listing) {
+pub(crate) fn mention_skipped(listing: &Listing) {
     for (path, error) in &listing.unreadable {
         say(format!("skipped: {}", complaint(path, error)));
     }
@@ -63,11 +63,11 @@ fn harmless(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// Prints text, with its colour only on a terminal.
-pub fn print_text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(crate) fn print_text(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     print_to(anstream::stdout().lock(), write)
 }
 
-pub fn print_bytes(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+pub(crate) fn print_bytes(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     print_to(io::stdout().lock(), write)
 }
 

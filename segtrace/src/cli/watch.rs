@@ -21,7 +21,7 @@ use crate::service::{Announcer, log, say, supervisor};
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
 #[derive(Debug, clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Give every process a history and samples, not only jobs that load Python or CUDA
     #[arg(long)]
     all: bool,
@@ -91,7 +91,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, settings: Settings) -> Result<()> {
+pub(crate) fn run(args: Args, settings: Settings) -> Result<()> {
     let selection = Selection {
         users: args.user.iter().map(|name| user_id(name)).collect::<Result<_>>()?,
         cgroups: args.cgroup.into_iter().map(|it| cgroup_path(it.into())).collect::<Result<_>>()?,

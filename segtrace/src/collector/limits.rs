@@ -11,7 +11,7 @@ use crate::service::say;
 use crate::store::{Opening, Retention};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub struct Limits {
+pub(crate) struct Limits {
     /// Beyond this size, remove the oldest profiles, and then the oldest incidents
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = parse_size)]
     max_size: u64,
@@ -30,11 +30,11 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn on_repeats(self) -> RepeatLimit {
+    pub(crate) fn on_repeats(self) -> RepeatLimit {
         RepeatLimit::new(self.max_repeats as usize, self.repeat_period)
     }
 
-    pub fn on_the_store(self) -> Opening {
+    pub(crate) fn on_the_store(self) -> Opening {
         Opening {
             retention: Retention { max_bytes: self.max_size, max_age: self.max_age },
             recall: (host::describe().name, self.repeat_period),

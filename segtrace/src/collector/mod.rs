@@ -1,15 +1,15 @@
 //! What the watching commands share: the loop that carries events through every part.
 
-pub mod launch;
+pub(crate) mod launch;
 mod limits;
 mod outbox;
 mod publisher;
 mod repeats;
 mod reports;
-pub mod resolver;
-pub mod sampling;
+pub(crate) mod resolver;
+pub(crate) mod sampling;
 mod settings;
-pub mod signals;
+pub(crate) mod signals;
 mod upkeep;
 mod workers;
 
@@ -19,13 +19,13 @@ use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use segtrace_common::Trigger;
 
-pub use self::limits::Limits;
+pub(crate) use self::limits::Limits;
 use self::publisher::Publisher;
 use self::resolver::Resolver;
 use self::sampling::Sampler;
 use self::sampling::pending::PendingProfiles;
 use self::sampling::rolling::Rolling;
-pub use self::settings::{Recording, Sampling, Scope, Selection, Settings, parse_span};
+pub(crate) use self::settings::{Recording, Sampling, Scope, Selection, Settings, parse_span};
 pub(crate) use self::workers::WORKERS;
 use crate::host;
 use crate::model::BootTime;
@@ -38,10 +38,10 @@ use crate::service::{Announcer, say};
 /// How often the recorder is asked while it has a failure on its hands.
 const BUSY_TICK: Duration = Duration::from_millis(25);
 /// The longest that pending reports hold up the exit of a command that promises no limit.
-pub const UNHURRIED: Duration = Duration::from_secs(12);
+pub(crate) const UNHURRIED: Duration = Duration::from_secs(12);
 const ATTACH_WITHIN: Duration = Duration::from_secs(15);
 
-pub struct Collector {
+pub(crate) struct Collector {
     scope: Scope,
     probes: Probes,
     recorder: Recorder,
@@ -56,7 +56,7 @@ pub struct Collector {
 }
 
 /// Runs a watching command. Signals must be blocked and the job forked before this starts threads.
-pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
+pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A worker that hangs on a bad mount is not waited for.
@@ -65,8 +65,9 @@ pub fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 impl Collector {
-    pub fn start(settings: &Settings) -> Result<Self> {
+    pub(crate) fn start(settings: &Settings) -> Result<Self> {
         let Settings { scope, recording, profile_every, .. } = settings;
+        upkeep::give_back_large_blocks();
         // One descriptor is held for each library.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -90,13 +91,13 @@ impl Collector {
         })
     }
 
-    pub fn announcing(mut self, announcer: Announcer) -> Self {
+    pub(crate) fn announcing(mut self, announcer: Announcer) -> Self {
         self.publisher.outbox.announcer = Some(announcer);
         self
     }
 
     /// Makes each process the root of a job. Gives those that were not there to be watched.
-    pub async fn watch(&mut self, pids: &[u32], already_running: bool) -> Result<Vec<u32>> {
+    pub(crate) async fn watch(&mut self, pids: &[u32], already_running: bool) -> Result<Vec<u32>> {
         let roots: Vec<(u32, JobId)> = pids.iter().copied().zip((1..).map(JobId)).collect();
         for &(pid, job) in &roots {
             self.recorder.name_job(job, pid, already_running);
@@ -116,7 +117,7 @@ impl Collector {
     }
 
     /// Works until `event` comes, and gives it, or until `is_done` says so.
-    pub async fn run_until<T>(
+    pub(crate) async fn run_until<T>(
         &mut self,
         event: impl Future<Output = T>,
         is_done: impl Fn(&Self) -> bool,
@@ -132,7 +133,7 @@ impl Collector {
     }
 
     /// Waits until there is something for [`Self::advance`] to do. Safe to cancel.
-    pub async fn wait(&mut self) {
+    pub(crate) async fn wait(&mut self) {
         let now = BootTime::now();
         let tick = self.recorder.is_busy().then(|| now + BUSY_TICK);
         let deadlines = [
@@ -142,7 +143,7 @@ impl Collector {
             self.pending_profiles.next_deadline(),
             self.rolling.as_ref().map(Rolling::due),
             self.publisher.next_deadline(),
-            self.resolver.next_deadline(now),
+            self.resolver.next_deadline(),
         ];
         let deadline = deadlines.into_iter().flatten().min();
         let timer = async {
@@ -160,11 +161,11 @@ impl Collector {
         }
     }
 
-    pub fn process(&self, pid: u32) -> Option<&Process> {
+    pub(crate) fn process(&self, pid: u32) -> Option<&Process> {
         self.recorder.live_process(pid)
     }
 
-    pub fn advance(&mut self) {
+    pub(crate) fn advance(&mut self) {
         let now = BootTime::now();
         let events = self.probes.read(now);
         self.observe(events);
@@ -243,11 +244,11 @@ impl Collector {
         }
     }
 
-    pub fn live_pids(&self) -> impl Iterator<Item = u32> {
+    pub(crate) fn live_pids(&self) -> impl Iterator<Item = u32> {
         self.recorder.live_processes().map(|process| process.pid)
     }
 
-    pub fn readings(&mut self) -> Readings {
+    pub(crate) fn readings(&mut self) -> Readings {
         // Forks do not wake the loop.
         self.advance();
         let mut lost = self.probes.losses();
@@ -260,7 +261,7 @@ impl Collector {
     }
 
     /// Stores what is pending and detaches. Says whether there was an incident.
-    pub async fn finish(mut self, within: Duration) -> bool {
+    pub(crate) async fn finish(mut self, within: Duration) -> bool {
         let deadline = tokio::time::Instant::now() + within;
         let last_retry = BootTime::now() + within;
         self.advance();
@@ -287,7 +288,7 @@ impl Collector {
             }
             repeats.into_iter().for_each(|id| self.recorder.note_repeat(id));
         }
-        self.publisher.outbox.finish().await;
+        self.publisher.finish().await;
         self.publisher.had_incident
     }
 }

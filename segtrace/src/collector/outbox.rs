@@ -20,7 +20,7 @@ const STORE_WITHIN: Duration = Duration::from_secs(10);
 const FLUSH_WITHIN: Duration = Duration::from_secs(20);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
-pub struct Outbox {
+pub(crate) struct Outbox {
     pub writer: Writer,
     pub announcer: Option<Announcer>,
     print_reports: bool,
@@ -42,7 +42,7 @@ struct Unstored {
 }
 
 impl Outbox {
-    pub fn start(settings: &Settings) -> Result<Self> {
+    pub(crate) fn start(settings: &Settings) -> Result<Self> {
         Ok(Self {
             writer: Writer::start(&settings.output, settings.limits.map(|it| it.on_the_store()))?,
             announcer: None,
@@ -52,7 +52,7 @@ impl Outbox {
         })
     }
 
-    pub fn send_report(&mut self, incident: &Incident, report: &Report) {
+    pub(crate) fn send_report(&mut self, incident: &Incident, report: &Report) {
         let (id, revision, owner) = (&report.id, report.revision, report.owner());
         let earlier = self.unstored.remove(id);
         let path = self.writer.path.join(id).join(REPORT_FILE);
@@ -75,11 +75,11 @@ impl Outbox {
         }
     }
 
-    pub fn send_count(&mut self, id: &str, owner: (u32, u32), repeats: Repeats) {
+    pub(crate) fn send_count(&mut self, id: &str, owner: (u32, u32), repeats: Repeats) {
         self.send(Parcel::repeats(id, owner, repeats));
     }
 
-    pub fn send_profile(&mut self, report: &Report) {
+    pub(crate) fn send_profile(&mut self, report: &Report) {
         let mut pprof = Vec::new();
         let written = views::pprof::write(report, &mut pprof);
         self.send(written.and_then(|()| Parcel::profile(&report.id, report.owner(), pprof)));
@@ -92,11 +92,16 @@ impl Outbox {
         }
     }
 
-    pub fn announce_repeat(&mut self, incident: &Incident, report: &Report) {
+    pub(crate) fn announce_repeat(&mut self, incident: &Incident, report: &Report) {
         self.announce(incident.id, Notice::new(incident, report, Outcome::Repeat), false);
     }
 
-    pub fn hear(&mut self, news: News, limit: Option<&mut RepeatLimit>) {
+    /// For repeats that have no line in the log.
+    pub(crate) fn count_unannounced(&self, report: &Report, repeats: u64) {
+        self.announcer.iter().for_each(|it| it.count_repeats(report.verdict.cause, repeats));
+    }
+
+    pub(crate) fn hear(&mut self, news: News, limit: Option<&mut RepeatLimit>) {
         match news {
             News::Stored { id, revision } => {
                 let counted = limit.and_then(|limit| limit.note_stored(&id));
@@ -137,16 +142,17 @@ impl Outbox {
         let Some(unstored) = self.unstored.get_mut(id) else { return };
         let Some((notice, _)) = unstored.on_failure.take() else { return };
         say(format_args!("revision {} of {id} is not stored yet: {why}", unstored.revision));
-        if unstored.is_new {
-            let (incident, awaits_stacks) = (unstored.incident, unstored.awaits_stacks);
-            self.announce(incident, notice, awaits_stacks);
-        }
+        // An earlier revision may have been stored while this one waited, and not be told of yet.
+        let notice = if unstored.is_new { notice } else { unstored.on_success.clone() };
+        let (incident, awaits_stacks) = (unstored.incident, unstored.awaits_stacks);
+        self.announce(incident, notice, awaits_stacks);
     }
 
     fn give_up(&mut self, id: &str, why: &str) {
         let Some(unstored) = self.unstored.remove(id) else { return };
         say(format_args!("revision {} of {id} is not stored: {why}", unstored.revision));
-        if let Some((notice, _)) = unstored.on_failure.filter(|_| unstored.is_new) {
+        let on_failure = unstored.on_failure.map(|(notice, _)| notice);
+        if let Some(notice) = if unstored.is_new { on_failure } else { Some(unstored.on_success) } {
             self.announce(unstored.incident, notice, false);
         }
     }
@@ -165,12 +171,12 @@ impl Outbox {
         }
     }
 
-    pub fn next_deadline(&self) -> Option<BootTime> {
+    pub(crate) fn next_deadline(&self) -> Option<BootTime> {
         let overdue_at = self.unstored.values().filter_map(|it| Some(it.on_failure.as_ref()?.1));
         overdue_at.chain(self.announcer.as_ref().and_then(Announcer::next_deadline)).min()
     }
 
-    pub fn advance(&mut self, now: BootTime) {
+    pub(crate) fn advance(&mut self, now: BootTime) {
         let is_overdue = |it: &Unstored| it.on_failure.as_ref().is_some_and(|it| it.1 <= now);
         let overdue =
             self.unstored.iter().filter(|(_, it)| is_overdue(it)).map(|(id, _)| id.clone());
@@ -181,13 +187,18 @@ impl Outbox {
     }
 
     /// Stores what can be stored, and names the rest.
-    pub async fn finish(&mut self) {
-        self.writer.flush();
-        // A folder that is only slow gets all the time that it needs.
-        while let Ok(news) = tokio::time::timeout(FLUSH_WITHIN, self.writer.next()).await
-            && !matches!(news, News::Flushed)
-        {
-            self.hear(news, None);
+    pub(crate) async fn finish(&mut self, mut limit: Option<&mut RepeatLimit>) {
+        // The second round writes the counts that waited for their reports.
+        'rounds: for _ in 0..2 {
+            self.writer.flush();
+            // A folder that is only slow gets all the time that it needs.
+            loop {
+                match tokio::time::timeout(FLUSH_WITHIN, self.writer.next()).await {
+                    Ok(News::Flushed) => break,
+                    Ok(news) => self.hear(news, limit.as_deref_mut()),
+                    Err(_) => break 'rounds,
+                }
+            }
         }
         for id in Vec::from_iter(self.unstored.keys().cloned()) {
             self.give_up(&id, "segtrace had to end first");

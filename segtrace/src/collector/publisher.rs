@@ -22,7 +22,7 @@ const LOOK_WITHIN: Duration = Duration::from_secs(1);
 /// In a crash loop, one look serves for this long.
 const LOOK_GOOD_FOR: Duration = Duration::from_secs(1);
 
-pub struct Publisher {
+pub(crate) struct Publisher {
     pub outbox: Outbox,
     limit: Option<RepeatLimit>,
     print_reports: bool,
@@ -45,12 +45,14 @@ struct Open {
     /// How many have gone to the store.
     revisions: u32,
     is_repeat: bool,
+    /// Of its [`Incident::repeats`].
+    repeats_counted: u64,
     /// The verdict that has been printed.
     told: Option<Verdict>,
 }
 
 impl Publisher {
-    pub fn new(settings: &Settings) -> Result<Self> {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let mut publisher = Self {
             outbox: Outbox::start(settings)?,
             limit: settings.limits.map(|limits| limits.on_repeats()),
@@ -69,17 +71,17 @@ impl Publisher {
     }
 
     /// Whether the incident's origin is news, so that its [`Facts`] need the processes' memory.
-    pub fn is_new(&self, incident: &Incident) -> bool {
+    pub(crate) fn is_new(&self, incident: &Incident) -> bool {
         self.open.get(&incident.id).is_none_or(|it| it.origin_pid != incident.record.origin.pid)
     }
 
-    pub fn publish(&mut self, incident: Incident, samples: Samples, facts: Facts) {
+    pub(crate) fn publish(&mut self, incident: Incident, samples: Samples, facts: Facts) {
         self.queue.push_back((incident, samples, facts));
         self.advance(BootTime::now(), false);
     }
 
     /// With `last`, nothing more is waited for.
-    pub fn advance(&mut self, now: BootTime, last: bool) {
+    pub(crate) fn advance(&mut self, now: BootTime, last: bool) {
         loop {
             if let Some((incident, report, _)) = self.doubtful.take_if(|it| last || it.2 <= now) {
                 self.decide(incident, report, None);
@@ -93,26 +95,30 @@ impl Publisher {
         self.outbox.advance(now);
     }
 
-    pub fn next_deadline(&self) -> Option<BootTime> {
+    pub(crate) fn next_deadline(&self) -> Option<BootTime> {
         self.doubtful.iter().map(|it| it.2).chain(self.outbox.next_deadline()).min()
     }
 
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.doubtful.is_some()
     }
 
     /// The incidents that were counted and not stored since the last call.
-    pub fn take_repeats(&mut self) -> Vec<IncidentId> {
+    pub(crate) fn take_repeats(&mut self) -> Vec<IncidentId> {
         std::mem::take(&mut self.repeats)
     }
 
-    pub fn forget_all_but(&mut self, open: &HashSet<IncidentId>) {
+    pub(crate) fn forget_all_but(&mut self, open: &HashSet<IncidentId>) {
         if self.doubtful.is_none() {
             self.open.retain(|id, _| open.contains(id));
         }
     }
 
-    pub fn hear(&mut self, news: News) {
+    pub(crate) async fn finish(&mut self) {
+        self.outbox.finish(self.limit.as_mut()).await;
+    }
+
+    pub(crate) fn hear(&mut self, news: News) {
         match (&mut self.limit, news) {
             (Some(limit), News::Recalled(summaries)) => limit.recall(summaries),
             (Some(limit), News::Gone(ids)) => {
@@ -128,7 +134,7 @@ impl Publisher {
         }
     }
 
-    /// None for the amendment of a repeat.
+    /// None for an amendment of a repeat, or with nothing new.
     fn build(&mut self, incident: &mut Incident, samples: Samples, facts: Facts) -> Option<Report> {
         let (origin, time) = (&incident.record.origin, incident.record.time);
         if self.is_new(incident) {
@@ -138,6 +144,7 @@ impl Publisher {
                 resident_bytes: facts.resident_bytes.clone(),
                 revisions: 0,
                 is_repeat: false,
+                repeats_counted: 0,
                 told: None,
             };
             let replaced = self.open.insert(incident.id, open);
@@ -148,6 +155,9 @@ impl Publisher {
                 .for_each(|(it, old)| it.withdraw(&old.id));
         }
         let open = self.open.get(&incident.id).filter(|open| !open.is_repeat)?;
+        if open.revisions != 0 && !incident.has_news {
+            return None;
+        }
         let (id, resident_bytes) = (open.id.clone(), open.resident_bytes.clone());
         let facts = Facts { id, revision: open.revisions + 1, resident_bytes, ..facts };
         Some(diagnosis::build_report(std::mem::take(&mut incident.record), samples, facts))
@@ -168,7 +178,7 @@ impl Publisher {
             return self.accept(&incident, &report);
         }
         // Its stacks, or an earlier failure, may yet make it another crash.
-        if incident.stage == Stage::Known || incident.awaits_stacks {
+        if incident.stage == Stage::Known || incident.awaits_stacks || incident.will_be_retried {
             return;
         }
         if let (Some(now), Some(looked_for)) = (now, &mut self.looked_for) {
@@ -182,21 +192,29 @@ impl Publisher {
         }
         open.is_repeat = true;
         self.repeats.push(incident.id);
-        if let Some(first) = limit.count(&kind, report.time) {
-            let count = first.repeats.map_or(0, |it| it.count.get());
-            // Ever more rarely.
-            if count.is_power_of_two() {
-                let (pid, repeats) = (report.origin.pid, units::counted(count, "repeat"));
-                say(format_args!(
-                    "pid {pid} failed like {}: {repeats} counted, not stored (--max-repeats)",
-                    first.id
-                ));
-            }
-            if let Some(repeats) = first.repeats.filter(|_| first.is_stored) {
-                self.outbox.send_count(&first.id, report.owner(), repeats);
-            }
-        }
+        self.count(&incident, &report, 1);
         self.outbox.announce_repeat(&incident, &report);
+    }
+
+    /// Counts `own` repeats, and those that the incident stands for and that are not counted yet.
+    fn count(&mut self, incident: &Incident, report: &Report, own: u64) -> Option<()> {
+        let counted = &mut self.open.get_mut(&incident.id)?.repeats_counted;
+        let others = incident.repeats.saturating_sub(std::mem::replace(counted, incident.repeats));
+        let more = Some(own + others).filter(|&more| more != 0)?;
+        self.outbox.count_unannounced(report, others);
+        let kind = Kind::of(&report.into(), incident.lacks_stacks);
+        let first = self.limit.as_mut()?.count(&kind, report.time, more)?;
+        let repeats = first.repeats?;
+        let count = repeats.count.get();
+        // Ever more rarely.
+        if count.leading_zeros() != count.saturating_sub(more).leading_zeros() {
+            let (pid, repeats) = (report.origin.pid, units::counted(count, "repeat"));
+            say(format_args!(
+                "pid {pid} failed like {}: {repeats} counted, not stored (--max-repeats)",
+                first.id
+            ));
+        }
+        first.is_stored.then(|| self.outbox.send_count(&first.id, report.owner(), repeats))
     }
 
     fn accept(&mut self, incident: &Incident, report: &Report) {
@@ -219,6 +237,9 @@ impl Publisher {
             }
             (open.revisions, self.had_incident) = (report.revision, true);
             self.outbox.send_report(incident, report);
+            if !incident.awaits_stacks {
+                self.count(incident, report, 0);
+            }
         }
     }
 }

@@ -10,9 +10,13 @@ use crate::store::{Repeats, Summary};
 /// Crashes of one program that come this close together are a loop.
 const LOOP_WITHIN: Duration = Duration::from_secs(10);
 
+/// Of each user's stored incidents, unless `--max-repeats` needs more. The oldest is forgotten.
+const MOST_REMEMBERED: usize = 2048;
+
 /// What the incidents that repeat each other share.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Kind {
+pub(crate) struct Kind {
+    uid: u32,
     /// What is known without stacks. Several crashes may have one family.
     family: String,
     /// None if only the stacks could tell, and they have not.
@@ -21,23 +25,24 @@ pub struct Kind {
 
 impl Kind {
     /// Users cannot read each other's reports, so each has a limit of their own.
-    pub fn of(Summary { uid, verdict, signal, .. }: &Summary, lacks_stacks: bool) -> Self {
+    pub(crate) fn of(Summary { uid, verdict, signal, .. }: &Summary, lacks_stacks: bool) -> Self {
         let (scope, is_known) = (&verdict.scope, !lacks_stacks || !verdict.scope.is_empty());
         Self {
+            uid: *uid,
             family: format!("{uid} {signal:?} {scope} {}", verdict.program),
             crash: is_known.then(|| format!("{uid} {scope} {}", verdict.signature)),
         }
     }
 }
 
-pub struct RepeatLimit {
+pub(crate) struct RepeatLimit {
     most: usize,
     period: Duration,
     /// Oldest first.
     admitted: Vec<Admitted>,
 }
 
-pub struct Admitted {
+pub(crate) struct Admitted {
     kind: Kind,
     pub id: String,
     time: Timestamp,
@@ -48,12 +53,12 @@ pub struct Admitted {
 }
 
 impl RepeatLimit {
-    pub fn new(most: usize, period: Duration) -> Self {
+    pub(crate) fn new(most: usize, period: Duration) -> Self {
         Self { most, period, admitted: Vec::new() }
     }
 
     /// Goes on from what an earlier segtrace has stored.
-    pub fn recall(&mut self, summaries: Vec<Summary>) {
+    pub(crate) fn recall(&mut self, summaries: Vec<Summary>) {
         let recalled = summaries.into_iter().map(|summary| {
             let (kind, Summary { id, time, repeats, .. }) = (Kind::of(&summary, false), summary);
             Admitted { kind, id, time, last_seen: time, is_stored: true, repeats }
@@ -63,7 +68,13 @@ impl RepeatLimit {
 
     /// Whether the incident `id` is to be stored. Ask again when more is known: its kind may change.
     /// One that `was_crowded_out` will never have its stacks.
-    pub fn admit(&mut self, kind: &Kind, id: &str, time: Timestamp, was_crowded_out: bool) -> bool {
+    pub(crate) fn admit(
+        &mut self,
+        kind: &Kind,
+        id: &str,
+        time: Timestamp,
+        was_crowded_out: bool,
+    ) -> bool {
         self.admitted.retain(|it| within(self.period, it.time, time));
         let is_in_loop = |it: &Admitted| {
             it.kind.family == kind.family
@@ -87,6 +98,11 @@ impl RepeatLimit {
             None => is_within && untold.len() < self.most.div_ceil(2) && !adds_nothing,
         };
         if has_room {
+            let is_theirs = |it: &Admitted| it.kind.uid == kind.uid;
+            let most = MOST_REMEMBERED.max(self.most.saturating_mul(2));
+            if self.admitted.iter().filter(|it| is_theirs(it)).count() >= most {
+                _ = self.admitted.extract_if(.., |it| is_theirs(it)).next();
+            }
             let (kind, id) = (kind.clone(), id.to_owned());
             let (last_seen, is_stored, repeats) = (time, false, None);
             self.admitted.push(Admitted { kind, id, time, last_seen, is_stored, repeats });
@@ -112,38 +128,38 @@ impl RepeatLimit {
     }
 
     /// The stored incidents of this kind, newest first.
-    pub fn stored_like(&self, kind: &Kind) -> Vec<String> {
+    pub(crate) fn stored_like(&self, kind: &Kind) -> Vec<String> {
         let is_alike = self.likeness(kind);
         let alike = self.admitted.iter().rev().filter(|it| it.is_stored && is_alike(it));
         alike.map(|it| it.id.clone()).collect()
     }
 
     /// Follows an amendment, whose stacks may have shown which crash a stored incident is.
-    pub fn reclassify(&mut self, id: &str, kind: Kind) {
+    pub(crate) fn reclassify(&mut self, id: &str, kind: Kind) {
         if let Some(admitted) = self.admitted.iter_mut().find(|it| it.id == id) {
             admitted.kind = kind;
         }
     }
 
     /// Gives back the place of an incident that is not stored under this id.
-    pub fn withdraw(&mut self, id: &str) {
+    pub(crate) fn withdraw(&mut self, id: &str) {
         self.admitted.retain(|it| it.id != id);
     }
 
     /// Gives the repeats that were counted meanwhile.
-    pub fn note_stored(&mut self, id: &str) -> Option<Repeats> {
+    pub(crate) fn note_stored(&mut self, id: &str) -> Option<Repeats> {
         let admitted = self.admitted.iter_mut().find(|it| it.id == id)?;
         admitted.is_stored = true;
         admitted.repeats
     }
 
-    /// Counts an incident that was not admitted. Gives the one that it repeats.
-    pub fn count(&mut self, kind: &Kind, time: Timestamp) -> Option<&Admitted> {
+    /// Counts incidents that are not stored. Gives the one that they repeat.
+    pub(crate) fn count(&mut self, kind: &Kind, time: Timestamp, more: u64) -> Option<&Admitted> {
         let is_alike = self.likeness(kind);
         let alike = self.admitted.iter_mut().filter(|it| is_alike(it));
         let latest = alike.max_by_key(|it| (it.kind.crash.is_some(), it.is_stored))?;
         let (before, last) = latest.repeats.map_or((0, time), |it| (it.count.get(), it.last));
-        latest.repeats = Some(Repeats { count: (before + 1).into(), last: last.max(time) });
+        latest.repeats = Some(Repeats { count: (before + more).into(), last: last.max(time) });
         latest.last_seen = latest.last_seen.max(time);
         Some(latest)
     }
@@ -161,7 +177,7 @@ mod tests {
     const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
     fn kind(crash: &str) -> Kind {
-        Kind { family: "family".into(), crash: (!crash.is_empty()).then(|| crash.into()) }
+        Kind { uid: 0, family: "family".into(), crash: (!crash.is_empty()).then(|| crash.into()) }
     }
 
     /// The limit holds for one kind and one period, and a report that is gone gives its place back.
@@ -171,7 +187,7 @@ mod tests {
         let asked = [("a", "1"), ("a", "2"), ("a", "3"), ("b", "4")];
         let answers = asked.map(|(crash, id)| limit.admit(&kind(crash), id, NOW, false));
         assert_eq!(answers, [true, true, false, true]);
-        assert_eq!(limit.count(&kind("a"), NOW).map(|it| &*it.id), Some("2"));
+        assert_eq!(limit.count(&kind("a"), NOW, 1).map(|it| &*it.id), Some("2"));
         assert_eq!(limit.note_stored("2").map(|it| it.count.get()), Some(1));
         assert_eq!(limit.stored_like(&kind("a")), ["2"]);
 

@@ -4,12 +4,16 @@ use anyhow::{Context, Result};
 
 use super::Collector;
 use super::sampling::Purpose;
+use super::upkeep::give_back_memory;
 use crate::diagnosis::{self, Facts, Samples};
 use crate::model::BootTime;
 use crate::model::capture::Capture;
 use crate::recorder::{Incident, JobRecord, ProcessId};
 use crate::report::{Profile, Report};
 use crate::{host, store};
+
+/// With this many events, the making of a report leaves megabytes behind.
+const LARGE_TIMELINE: usize = 2000;
 
 impl Collector {
     pub(super) fn add_sample(&mut self, sample: Capture, time: BootTime) {
@@ -33,6 +37,7 @@ impl Collector {
 
     /// With `last`, no incident waits for its profile.
     pub(super) fn publish(&mut self, incidents: Vec<Incident>, now: BootTime, last: bool) {
+        let was_large = incidents.iter().any(|it| it.record.timeline.len() > LARGE_TIMELINE);
         for incident in incidents {
             self.pending_profiles.enter(incident, &mut self.sampler);
         }
@@ -45,10 +50,13 @@ impl Collector {
             self.publisher.publish(incident, samples, facts);
         }
         self.publisher.advance(now, last);
+        if was_large {
+            give_back_memory();
+        }
     }
 
     /// The timeline and the profile of a job from `since` until now.
-    pub async fn snapshot(&mut self, root: ProcessId, since: BootTime) -> Result<Report> {
+    pub(crate) async fn snapshot(&mut self, root: ProcessId, since: BootTime) -> Result<Report> {
         let now = BootTime::now();
         self.advance();
         let record = self.recorder.snapshot(root, since, now, host::boot_timestamp());

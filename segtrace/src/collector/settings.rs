@@ -16,7 +16,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 const FREQUENCY: u32 = 19;
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
-pub struct Recording {
+pub(crate) struct Recording {
     /// How much history a report holds [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     pub window: Option<Duration>,
@@ -26,7 +26,7 @@ pub struct Recording {
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
-pub struct Sampling {
+pub(crate) struct Sampling {
     /// Samples a second of what runs on each CPU; 0 for none [default: 19]
     #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(..=1000))]
     frequency: Option<u32>,
@@ -34,21 +34,21 @@ pub struct Sampling {
 
 impl Recording {
     /// Takes what a subcommand's options leave open from those before it.
-    pub fn or(self, outer: Self) -> Self {
+    pub(crate) fn or(self, outer: Self) -> Self {
         let frequency = self.sampling.frequency.or(outer.sampling.frequency);
         Self { window: self.window.or(outer.window), sampling: Sampling { frequency } }
     }
 
-    pub fn window(&self) -> Duration {
+    pub(crate) fn window(&self) -> Duration {
         self.window.unwrap_or(WINDOW)
     }
 
-    pub fn frequency(&self) -> u32 {
+    pub(crate) fn frequency(&self) -> u32 {
         self.sampling.frequency.unwrap_or(FREQUENCY)
     }
 }
 
-pub struct Settings {
+pub(crate) struct Settings {
     pub output: PathBuf,
     pub scope: Scope,
     pub recording: Recording,
@@ -60,7 +60,7 @@ pub struct Settings {
 }
 
 #[derive(Clone)]
-pub enum Scope {
+pub(crate) enum Scope {
     /// The jobs that are named, and nothing else.
     Named,
     // The rest see every crash on the host, and differ in whom they follow.
@@ -71,13 +71,13 @@ pub enum Scope {
 
 /// A process must match one user, if any is given, and one cgroup, if any is given.
 #[derive(Clone)]
-pub struct Selection {
+pub(crate) struct Selection {
     pub users: Vec<u32>,
     pub cgroups: Vec<PathBuf>,
 }
 
 impl Scope {
-    pub fn following(&self) -> Following {
+    pub(crate) fn following(&self) -> Following {
         match self {
             Self::Named | Self::WholeHost => Following::All,
             Self::Runtimes => Following::Runtimes,
@@ -85,7 +85,7 @@ impl Scope {
         }
     }
 
-    pub fn reach(&self, frequency: u32) -> Reach {
+    pub(crate) fn reach(&self, frequency: u32) -> Reach {
         Reach {
             frequency,
             whole_host: !matches!(self, Self::Named),
@@ -95,11 +95,11 @@ impl Scope {
 }
 
 impl Selection {
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.users.is_empty() && self.cgroups.is_empty()
     }
 
-    pub fn matches(&self, pid: u32, uid: u32, proc: &live::Reader) -> bool {
+    pub(crate) fn matches(&self, pid: u32, uid: u32, proc: &live::Reader) -> bool {
         let is_chosen = |cgroup: &String| {
             self.cgroups.iter().any(|chosen| Path::new(cgroup).starts_with(chosen))
         };
@@ -108,7 +108,7 @@ impl Selection {
     }
 }
 
-pub fn parse_span(text: &str) -> Result<Duration> {
+pub(crate) fn parse_span(text: &str) -> Result<Duration> {
     let span = humantime::parse_duration(text)?;
     ensure!(span <= LONGEST_WINDOW, "the most is 24h");
     Ok(span)

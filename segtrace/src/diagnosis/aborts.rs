@@ -33,10 +33,10 @@ const TERMINATIONS: [&str; 9] = [
     "__cxa_pure_virtual",
     "__cxa_throw",
 ];
-pub const FIND_HEAP_DAMAGE: &str = "run a short job under `PYTHONMALLOC=malloc valgrind`, or build \
+pub(crate) const FIND_HEAP_DAMAGE: &str = "run a short job under `PYTHONMALLOC=malloc valgrind`, or build \
     the suspected extension with -fsanitize=address: both stop where the damage is done.";
 
-pub fn abort(case: &Case) -> Option<Verdict> {
+pub(crate) fn abort(case: &Case) -> Option<Verdict> {
     if !case.is_abort() {
         return None;
     }

@@ -11,9 +11,9 @@ use crate::report::{Cause, Confidence, FoundBy, Verdict, names};
 const LOWEST_MAPPING: u64 = 0x40_0000;
 /// No array that starts at a null pointer is taken to be longer.
 const LARGEST_OFFSET: u64 = 1 << 32;
-pub const MAP_FAILED: u64 = u64::MAX;
+pub(crate) const MAP_FAILED: u64 = u64::MAX;
 
-pub fn bad_jump(case: &Case) -> Option<Verdict> {
+pub(crate) fn bad_jump(case: &Case) -> Option<Verdict> {
     let access = case.access.filter(Access::is_jump)?;
     // A call leaves the address to return to on the stack. A return leaves nothing.
     let caller = case.frames.get(1).filter(|it| it.found_by == Some(FoundBy::ReturnAddress));
@@ -56,7 +56,7 @@ pub fn bad_jump(case: &Case) -> Option<Verdict> {
 }
 
 /// `free` can be given a bad pointer, but `malloc` follows only the allocator's own.
-pub fn inside_allocator(case: &Case) -> Option<Verdict> {
+pub(crate) fn inside_allocator(case: &Case) -> Option<Verdict> {
     let access = case.access.filter(|access| !access.is_jump())?;
     let call = frames::allocator_call(case.frames)?;
     let in_lists = (case.frames.iter().take(3))
@@ -74,7 +74,7 @@ pub fn inside_allocator(case: &Case) -> Option<Verdict> {
     })
 }
 
-pub fn write_to_read_only(case: &Case) -> Option<Verdict> {
+pub(crate) fn write_to_read_only(case: &Case) -> Option<Verdict> {
     let access =
         case.access.filter(|it| it.action == Action::Write && case.code() == "SEGV_ACCERR")?;
     let (address, mapping) = (access.address?, case.fault?.mapping.as_ref()?);
@@ -113,7 +113,7 @@ pub fn write_to_read_only(case: &Case) -> Option<Verdict> {
     )
 }
 
-pub fn is_null(access: &Access) -> bool {
+pub(crate) fn is_null(access: &Access) -> bool {
     let Some(address) = access.address.filter(|_| access.base != Some(MAP_FAILED)) else {
         return false;
     };
@@ -122,7 +122,7 @@ pub fn is_null(access: &Access) -> bool {
     address < LOWEST_MAPPING || is_just_below || access.base == Some(0) && address < LARGEST_OFFSET
 }
 
-pub fn null(case: &Case) -> Option<Verdict> {
+pub(crate) fn null(case: &Case) -> Option<Verdict> {
     let access = case.access.filter(is_null)?;
     let address = access.address?;
     if case.space.at(address).is_some() || case.space.unmapped_at(address).is_some() {
@@ -148,7 +148,7 @@ pub fn null(case: &Case) -> Option<Verdict> {
     )
 }
 
-pub fn invalid(case: &Case) -> Option<Verdict> {
+pub(crate) fn invalid(case: &Case) -> Option<Verdict> {
     let access = case
         .access
         .filter(|_| matches!(case.code(), "SEGV_MAPERR" | "SEGV_ACCERR" | "SI_KERNEL"))?;

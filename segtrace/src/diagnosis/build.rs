@@ -8,10 +8,11 @@ use crate::recorder::JobRecord;
 use crate::report::{Count, FORMAT, Gpus, Host, Process, Profile, Report, Verdict};
 
 const SAMPLES_ARE_LATE: &str = "The samples are left out: naming their frames took too long.";
+const SAMPLES_GAVE_WAY: &str = "The samples are left out: too many profiles were being made.";
 
 /// What a report holds beside the job's record and its samples.
 #[derive(Default)]
-pub struct Facts {
+pub(crate) struct Facts {
     pub id: String,
     pub revision: u32,
     pub host: Host,
@@ -26,17 +27,19 @@ pub struct Facts {
 }
 
 #[derive(Clone, Default)]
-pub enum Samples {
+pub(crate) enum Samples {
     #[default]
     NotTaken,
     /// A later revision will have them.
     Late,
+    CrowdedOut,
     Ready(Profile),
 }
 
-pub fn build_report(record: JobRecord, samples: Samples, facts: Facts) -> Report {
+pub(crate) fn build_report(record: JobRecord, samples: Samples, facts: Facts) -> Report {
     let mut notes = record.notes;
     notes.extend(matches!(samples, Samples::Late).then(|| SAMPLES_ARE_LATE.into()));
+    notes.extend(matches!(samples, Samples::CrowdedOut).then(|| SAMPLES_GAVE_WAY.into()));
     notes.extend(facts.warnings);
     notes.extend(facts.gpus.iter().flat_map(|gpus| gpu_libraries::conflicts(&gpus.libraries)));
     let profile = match samples {
@@ -44,7 +47,7 @@ pub fn build_report(record: JobRecord, samples: Samples, facts: Facts) -> Report
             start_ns: record.watched_since_ns.unwrap_or(profile.start_ns),
             ..profile
         }),
-        Samples::NotTaken | Samples::Late => None,
+        Samples::NotTaken | Samples::Late | Samples::CrowdedOut => None,
     };
     let mut report = Report {
         format: FORMAT,
@@ -87,7 +90,10 @@ pub fn build_report(record: JobRecord, samples: Samples, facts: Facts) -> Report
 }
 
 /// A stored report, made again after `name_frames` has been through its processes.
-pub fn with_new_names(mut report: Report, mut name_frames: impl FnMut(&mut Process)) -> Report {
+pub(crate) fn with_new_names(
+    mut report: Report,
+    mut name_frames: impl FnMut(&mut Process),
+) -> Report {
     let before = report.origin.threads.clone();
     report.processes_mut().for_each(&mut name_frames);
     let origin = &report.origin;

@@ -5,7 +5,7 @@ use super::space::Space;
 use crate::arch::instructions::{Access, Instruction};
 use crate::report::{Fault, Frame, Module, Process, Report, Sender, Thread};
 
-pub struct Case<'a> {
+pub(crate) struct Case<'a> {
     pub report: &'a Report,
     pub origin: &'a Process,
     /// The origin's; empty if it got none.
@@ -24,7 +24,7 @@ pub struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub fn new(report: &'a Report, space: &'a Space, cpu_flags: &'a str) -> Self {
+    pub(crate) fn new(report: &'a Report, space: &'a Space, cpu_flags: &'a str) -> Self {
         let origin = &report.origin;
         let (thread, fault) = (origin.threads.first(), origin.fault.as_ref());
         let signal = origin.signal.as_deref().unwrap_or_default();
@@ -48,43 +48,43 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn code(&self) -> &str {
+    pub(crate) fn code(&self) -> &str {
         self.fault.map_or("", |fault| &fault.code)
     }
 
     /// Whether the processor raised the signal for an instruction, as opposed to someone sending it.
-    pub fn is_trap(&self) -> bool {
+    pub(crate) fn is_trap(&self) -> bool {
         self.fault.is_some_and(|fault| fault.trap.is_some()) && !self.is_abort()
     }
 
     /// SIGABRT cannot end the first process of a PID namespace, so there `abort` goes on to `hlt`.
-    pub fn is_abort(&self) -> bool {
+    pub(crate) fn is_abort(&self) -> bool {
         let halted = self.instruction.as_ref().is_some_and(Instruction::is_halt);
         self.signal == "SIGABRT" || halted && self.frames.first().is_some_and(frames::is_runtime)
     }
 
     /// The other process that sent the signal, if one did.
-    pub fn outside_sender(&self) -> Option<&'a Sender> {
+    pub(crate) fn outside_sender(&self) -> Option<&'a Sender> {
         let sender = self.origin.sender.as_ref().filter(|sender| sender.signal == self.signal)?;
         (sender.pid != Some(self.origin.pid) && sender.name != "kernel" && !self.is_trap())
             .then_some(sender)
     }
 
-    pub fn register(&self, name: &str) -> Option<u64> {
+    pub(crate) fn register(&self, name: &str) -> Option<u64> {
         Some(self.thread?.registers.get(name)?.0)
     }
 
-    pub fn module_of(&self, frame: &Frame) -> Option<&'a Module> {
+    pub(crate) fn module_of(&self, frame: &Frame) -> Option<&'a Module> {
         self.origin.modules.iter().find(|module| Some(&module.path) == frame.module.as_ref())
     }
 
     /// `decode (decoder.so)`: the code that is to be looked at first.
-    pub fn culprit(&self) -> String {
+    pub(crate) fn culprit(&self) -> String {
         frames::culprit(self.frames).map_or_else(|| "native code".into(), frames::describe)
     }
 
     /// `rank 1 (pid 4243)` or `python (pid 4243)`
-    pub fn who(&self, pid: u32) -> String {
+    pub(crate) fn who(&self, pid: u32) -> String {
         match self.report.process(pid) {
             Some(process) => {
                 format!("{} (pid {pid})", process.title().unwrap_or_else(|| process.name.clone()))
@@ -94,7 +94,7 @@ impl<'a> Case<'a> {
     }
 
     /// `thread 4250 (decoder)` or `the main thread`
-    pub fn thread_name(&self, tid: u32) -> String {
+    pub(crate) fn thread_name(&self, tid: u32) -> String {
         let thread = self.origin.threads.iter().find(|thread| thread.tid == tid);
         match thread.map(|thread| thread.name.as_str()) {
             _ if tid == self.origin.pid => "the main thread".into(),
@@ -105,7 +105,7 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub fn failing_thread_name(&self) -> String {
+    pub(crate) fn failing_thread_name(&self) -> String {
         self.thread.map_or_else(|| "a thread".into(), |thread| self.thread_name(thread.tid))
     }
 }

@@ -7,7 +7,7 @@ use crate::report::{
 
 /// A remark, as it needs the other rules' answer. An exit or a bare abort is how a program gives
 /// up, so the GPU's trouble becomes the cause. Any other cause stays, with that as evidence.
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     let Some(gpu) = &case.origin.gpu else { return };
     let gave_up = match verdict.cause {
         Cause::Abort | Cause::CppException => case.outside_sender().is_none(),

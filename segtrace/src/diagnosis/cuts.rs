@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use crate::model::event::CUT;
 use crate::report::{Detail, Process, Report};
 
-pub fn cut_paths(report: &Report) -> u64 {
+pub(crate) fn cut_paths(report: &Report) -> u64 {
     let shared = report.timeline.iter().filter_map(|event| match &event.detail {
         Detail::Shm(shm) => Some(&shm.name),
         _ => None,

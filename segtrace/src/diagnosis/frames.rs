@@ -6,20 +6,20 @@ use crate::report::{Frame, FrameKind, names};
 const RUNTIMES: [&str; 8] =
     ["ld-linux", "libstdc++", "libc++", "libgcc_s", "libunwind", "libdl", "libm.so", "libm-"];
 
-pub fn is_python(frame: &Frame) -> bool {
+pub(crate) fn is_python(frame: &Frame) -> bool {
     frame.kind == FrameKind::Python
 }
 
-pub fn module_name(frame: &Frame) -> &str {
+pub(crate) fn module_name(frame: &Frame) -> &str {
     frame.module.as_deref().map_or("", names::file_name)
 }
 
-pub fn is_runtime(frame: &Frame) -> bool {
+pub(crate) fn is_runtime(frame: &Frame) -> bool {
     names::is_in_c_library(frame) || RUNTIMES.iter().any(|it| module_name(frame).starts_with(it))
 }
 
 /// The standard library's and pybind11's templates, which are compiled into their users' libraries.
-pub fn is_template(frame: &Frame) -> bool {
+pub(crate) fn is_template(frame: &Frame) -> bool {
     let name = names::short_function(frame);
     ["std::", "__gnu_cxx::", "__cxxabiv1::", "pybind11::"]
         .iter()
@@ -27,7 +27,7 @@ pub fn is_template(frame: &Frame) -> bool {
 }
 
 /// A native frame that is neither a runtime's, nor the interpreter's, nor a jump to nowhere.
-pub fn is_own_code(frame: &Frame) -> bool {
+pub(crate) fn is_own_code(frame: &Frame) -> bool {
     !is_python(frame)
         && frame.module.is_some()
         && !is_runtime(frame)
@@ -36,12 +36,12 @@ pub fn is_own_code(frame: &Frame) -> bool {
 }
 
 /// The native frames that the innermost Python frame led to.
-pub fn above_python(frames: &[Frame]) -> &[Frame] {
+pub(crate) fn above_python(frames: &[Frame]) -> &[Frame] {
     frames.split(is_python).next().unwrap_or_default()
 }
 
 /// The innermost frame of code that somebody can be asked to mend.
-pub fn culprit(frames: &[Frame]) -> Option<&Frame> {
+pub(crate) fn culprit(frames: &[Frame]) -> Option<&Frame> {
     let native = above_python(frames).iter().filter(|frame| frame.module.is_some());
     // What the interpreter does for a caller far below is not that caller's doing.
     let near = || native.clone().filter(|frame| !is_runtime(frame)).take(12);
@@ -55,7 +55,7 @@ pub fn culprit(frames: &[Frame]) -> Option<&Frame> {
 
 /// A native function's name without its aliases' prefixes and its clones' suffixes: `free` for
 /// `__GI___libc_free.cold`. Empty if it has none.
-pub fn plain_name(frame: &Frame) -> String {
+pub(crate) fn plain_name(frame: &Frame) -> String {
     if frame.function.is_none() || is_python(frame) {
         return String::new();
     }
@@ -65,16 +65,16 @@ pub fn plain_name(frame: &Frame) -> String {
     name.to_owned()
 }
 
-pub fn is_named(frame: &Frame, any_of: &[&str]) -> bool {
+pub(crate) fn is_named(frame: &Frame, any_of: &[&str]) -> bool {
     any_of.contains(&plain_name(frame).as_str())
 }
 
-pub fn has_called(frame: &Frame, any_of: &[&str]) -> bool {
+pub(crate) fn has_called(frame: &Frame, any_of: &[&str]) -> bool {
     frame.called.as_deref().is_some_and(|called| any_of.contains(&called))
 }
 
 /// `decode (decoder.so)`, `load (job.py:24)` or `decoder.so+0x11a9`
-pub fn describe(frame: &Frame) -> String {
+pub(crate) fn describe(frame: &Frame) -> String {
     let name = names::short_function(frame);
     match (&frame.file, frame.line, &frame.module) {
         (Some(file), Some(line), _) if is_python(frame) => {
@@ -89,14 +89,14 @@ pub fn describe(frame: &Frame) -> String {
 }
 
 /// The innermost Python frame of the user's own files, or else the innermost of any.
-pub fn python_line(frames: &[Frame]) -> Option<&Frame> {
+pub(crate) fn python_line(frames: &[Frame]) -> Option<&Frame> {
     let mut python = frames.iter().filter(|frame| is_python(frame));
     let own = python.clone().find(|frame| !names::is_installed(frame));
     own.or_else(|| python.next())
 }
 
 /// Whether the stack has the Python function `name` of a file whose path ends so.
-pub fn has_python(frames: &[Frame], name: &str, path_end: &str) -> bool {
+pub(crate) fn has_python(frames: &[Frame], name: &str, path_end: &str) -> bool {
     frames.iter().any(|frame| {
         is_python(frame)
             && frame.function.as_deref() == Some(name)
@@ -105,7 +105,7 @@ pub fn has_python(frames: &[Frame], name: &str, path_end: &str) -> bool {
 }
 
 /// The frames that repeat most, and how often.
-pub fn deepest_cycle(frames: &[Frame]) -> Option<(&[Frame], u32)> {
+pub(crate) fn deepest_cycle(frames: &[Frame]) -> Option<(&[Frame], u32)> {
     let cycles = frames.iter().enumerate().filter_map(|(at, frame)| {
         let end = at.saturating_add(frame.cycle_length.unwrap_or(1).max(1) as usize);
         Some((&frames[at..end.min(frames.len())], frame.repeat?))
@@ -114,7 +114,7 @@ pub fn deepest_cycle(frames: &[Frame]) -> Option<(&[Frame], u32)> {
 }
 
 /// The call into the allocator that the innermost frames are serving, such as `free`.
-pub fn allocator_call(frames: &[Frame]) -> Option<String> {
+pub(crate) fn allocator_call(frames: &[Frame]) -> Option<String> {
     const CALLS: [&str; 8] = [
         "malloc",
         "calloc",
@@ -139,7 +139,7 @@ pub fn allocator_call(frames: &[Frame]) -> Option<String> {
     })
 }
 
-pub fn is_other_allocator(frame: &Frame) -> bool {
+pub(crate) fn is_other_allocator(frame: &Frame) -> bool {
     let module = module_name(frame);
     ["libtcmalloc", "libjemalloc", "libmimalloc"].iter().any(|it| module.starts_with(it))
 }

@@ -31,7 +31,7 @@ const NEEDS_NO_GIL: [&str; 21] = [
 /// Calls that run other code, which may in turn release the GIL as it should.
 const RUNS_OTHER_CODE: [&str; 5] = ["Call", "call", "Eval", "PyRun_", "Iter"];
 
-pub fn api_without_gil(case: &Case) -> Option<Verdict> {
+pub(crate) fn api_without_gil(case: &Case) -> Option<Verdict> {
     let verdict = caught_by_pybind11(case).or_else(|| inside_interpreter(case))?;
     Some(verdict.advise(if is_shut_down(case) {
         "do not keep Python objects in static or global C++ variables: release them in an atexit \
@@ -69,7 +69,7 @@ fn caught_by_pybind11(case: &Case) -> Option<Verdict> {
 }
 
 /// Where pybind11's check was inlined, only its circumstances are left.
-pub fn may_be_pybind11(case: &Case) -> Option<String> {
+pub(crate) fn may_be_pybind11(case: &Case) -> Option<String> {
     let mut names = frames::above_python(case.frames).iter().map(frames::plain_name);
     let state = thread_state(case).filter(|_| names.any(|name| name.starts_with("pybind11::")))?;
     Some(format!("{state} pybind11 ends the process so if a Python object is then dropped."))

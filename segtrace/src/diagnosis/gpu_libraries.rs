@@ -3,7 +3,7 @@
 use crate::report::{GpuLibrary, GpuLibraryKind};
 
 /// A warning for each library of which one process has two versions.
-pub fn conflicts(libraries: &[GpuLibrary]) -> Vec<String> {
+pub(crate) fn conflicts(libraries: &[GpuLibrary]) -> Vec<String> {
     // NCCL and others carry a private CUDA runtime by design, and hide its symbols.
     let counts =
         |library: &&GpuLibrary| !(library.linked_in && library.kind == GpuLibraryKind::CudaRuntime);

@@ -4,7 +4,7 @@ use super::Case;
 use super::verdict::listed;
 use crate::report::{Cause, Confidence, Verdict};
 
-pub fn illegal(case: &Case) -> Option<Verdict> {
+pub(crate) fn illegal(case: &Case) -> Option<Verdict> {
     if case.signal != "SIGILL" {
         return None;
     }
@@ -61,7 +61,7 @@ pub fn illegal(case: &Case) -> Option<Verdict> {
     })
 }
 
-pub fn arithmetic(case: &Case) -> Option<Verdict> {
+pub(crate) fn arithmetic(case: &Case) -> Option<Verdict> {
     if case.signal != "SIGFPE" {
         return None;
     }

@@ -24,7 +24,7 @@ const REQUESTS_TO_END: [&str; 3] = ["SIGTERM", "SIGINT", "SIGHUP"];
 const SLURM_DAEMON: &str = "slurmstepd";
 const MOST_ANCESTORS: usize = 64;
 
-pub fn describe(case: &Case) -> Option<Job> {
+pub(crate) fn describe(case: &Case) -> Option<Job> {
     let lead = lead(case);
     let variable = |name: &str| lead.environment.get(name);
     let (slurm, rendezvous) = (lead.slurm_job.clone(), rendezvous(lead));
@@ -47,7 +47,7 @@ pub fn describe(case: &Case) -> Option<Job> {
     })
 }
 
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     if describe(case).is_some_and(|job| job.follows == Some(Trigger::LostPeer)) {
         verdict.evidence.push("It had lost a peer, so this is probably a consequence.".into());
         let advice = "look for the rank that failed first: `segtrace list`, given the other hosts' \

@@ -11,7 +11,7 @@ const MEMORY_DAEMONS: [&str; 4] = ["systemd-oomd", "earlyoom", "oomd", "nohang"]
 const SCHEDULERS: [&str; 8] =
     ["slurm", "kubelet", "containerd", "dockerd", "runc", "crun", "conmon", "pbs_mom"];
 
-pub fn out_of_memory(case: &Case) -> Option<Verdict> {
+pub(crate) fn out_of_memory(case: &Case) -> Option<Verdict> {
     let kill = case.origin.out_of_memory.as_ref()?;
     let verdict = |summary| Verdict::new(Cause::OomKill, Confidence::Certain, summary);
     let verdict = match (&kill.cgroup, kill.usage) {
@@ -68,7 +68,7 @@ fn largest_processes(case: &Case) -> Option<String> {
     }
 }
 
-pub fn killed(case: &Case) -> Option<Verdict> {
+pub(crate) fn killed(case: &Case) -> Option<Verdict> {
     if case.signal != "SIGKILL" {
         return None;
     }

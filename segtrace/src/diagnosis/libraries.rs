@@ -7,7 +7,7 @@ use crate::report::{Cause, Confidence, Module, Verdict, names};
 /// Below this lie the addresses that a library has before the loader relocates it.
 const UNRELOCATED_BELOW: u64 = 1 << 31;
 
-pub fn replaced(case: &Case) -> Option<Verdict> {
+pub(crate) fn replaced(case: &Case) -> Option<Verdict> {
     if !case.is_trap() {
         return None;
     }
@@ -66,7 +66,7 @@ fn link_to_fault<'a>(case: &Case<'a>) -> Option<(&'a Module, Confidence, String)
     }
 }
 
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     if case.fault.is_none() {
         return;
     }
@@ -86,6 +86,6 @@ pub fn remark(case: &Case, verdict: &mut Verdict) {
     }
 }
 
-pub fn deleted_in_stack<'a>(case: &Case<'a>) -> Option<&'a Module> {
+pub(crate) fn deleted_in_stack<'a>(case: &Case<'a>) -> Option<&'a Module> {
     case.frames.iter().find_map(|frame| case.module_of(frame).filter(|module| module.deleted))
 }

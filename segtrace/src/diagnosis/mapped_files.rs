@@ -5,14 +5,14 @@ use crate::arch::instructions::Action;
 use crate::report::{Cause, Confidence, MappedFile, Verdict, units};
 
 /// The file that a bus error lay in, and where in it.
-pub fn touched<'a>(case: &Case<'a>) -> Option<(&'a MappedFile, u64)> {
+pub(crate) fn touched<'a>(case: &Case<'a>) -> Option<(&'a MappedFile, u64)> {
     let fault = case.fault.filter(|fault| fault.code == "BUS_ADRERR")?;
     let mapping = fault.mapping.as_ref()?;
     let file = mapping.file.as_ref()?;
     Some((file, fault.address?.0.checked_sub(mapping.start.0)?.saturating_add(file.offset.0)))
 }
 
-pub fn bus_error(case: &Case) -> Option<Verdict> {
+pub(crate) fn bus_error(case: &Case) -> Option<Verdict> {
     let (file, offset) = touched(case)?;
     let (path, size, culprit) = (&file.path, file.size_bytes.get(), case.culprit());
     let figures = format!(

@@ -32,7 +32,7 @@ mod tags;
 mod tests;
 mod verdict;
 
-pub use self::build::{Facts, Samples, build_report, with_new_names};
+pub(crate) use self::build::{Facts, Samples, build_report, with_new_names};
 use self::case::Case;
 use self::space::Space;
 use crate::report::{Report, Verdict};

@@ -18,7 +18,7 @@ const LARGEST_FRAME: u64 = 1 << 36;
 /// Fewer turns than this fill no stack, unless each is huge.
 const TELLING_REPEAT: u32 = 16;
 
-pub fn stack_overflow(case: &Case) -> Option<Verdict> {
+pub(crate) fn stack_overflow(case: &Case) -> Option<Verdict> {
     let pointer = case.register(STACK_POINTER).filter(|_| case.signal == "SIGSEGV")?;
     let address = match case.access {
         Some(access) if access.is_jump() => return None,
@@ -137,7 +137,7 @@ fn recursion(turn: &[Frame]) -> (String, &'static str) {
 }
 
 /// The functions of a cycle, without the interpreter's and the templates' if there are others.
-pub fn telling_names(turn: &[Frame]) -> Vec<String> {
+pub(crate) fn telling_names(turn: &[Frame]) -> Vec<String> {
     let is_telling = |frame: &&Frame| {
         frames::is_python(frame) || frames::is_own_code(frame) && !frames::is_template(frame)
     };

@@ -40,7 +40,7 @@ fn is_bad_pointer(cause: Cause) -> bool {
     matches!(cause, Cause::NullDereference | Cause::InvalidAddress | Cause::BadJump)
 }
 
-pub fn whose_code(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn whose_code(case: &Case, verdict: &mut Verdict) {
     let is_of_the_code = !matches!(
         verdict.cause,
         Cause::ShmExhausted
@@ -125,7 +125,7 @@ fn damaged_structure(case: &Case) -> Option<&'static str> {
     })
 }
 
-pub fn earlier_damage(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn earlier_damage(case: &Case, verdict: &mut Verdict) {
     let Some(structure) = damaged_structure(case).filter(|_| is_bad_pointer(verdict.cause)) else {
         // A container's code is often inlined, and then has no name.
         let is_wild = case.access.is_some_and(|access| pointers::is_wild(case, &access));
@@ -154,7 +154,7 @@ pub fn earlier_damage(case: &Case, verdict: &mut Verdict) {
 }
 
 /// Two threads in the same function may have raced.
-pub fn other_threads(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn other_threads(case: &Case, verdict: &mut Verdict) {
     if !is_bad_pointer(verdict.cause) && verdict.cause != Cause::HeapCorruption {
         return;
     }

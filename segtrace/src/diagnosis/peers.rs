@@ -9,7 +9,7 @@ use crate::report::{Detail, Process, Role, Verdict, units};
 /// A peer that ended longer ago than this did not end "just before".
 const JUST_BEFORE_NS: i64 = -10_000_000_000;
 
-pub fn ended_before(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn ended_before(case: &Case, verdict: &mut Verdict) {
     let origin = case.origin;
     let ended = case.report.others.iter().filter_map(|peer| {
         let exit = peer.exit.as_ref().filter(|exit| (JUST_BEFORE_NS..0).contains(&exit.time_ns))?;
@@ -38,7 +38,7 @@ pub fn ended_before(case: &Case, verdict: &mut Verdict) {
 }
 
 /// A bug in code that every rank runs strikes them all, and the first is no more to blame.
-pub fn failed_alike(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn failed_alike(case: &Case, verdict: &mut Verdict) {
     let place = |process: &'_ Process| {
         let frame = frames::culprit(&process.fault.as_ref().and(process.threads.first())?.frames)?;
         Some((process.signal.clone(), frame.module.clone(), frame.offset))
@@ -51,7 +51,7 @@ pub fn failed_alike(case: &Case, verdict: &mut Verdict) {
     }
 }
 
-pub fn lost_connections(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn lost_connections(case: &Case, verdict: &mut Verdict) {
     let lost =
         case.report.timeline.iter().filter(|it| it.pid != case.origin.pid).filter_map(|event| {
             let error = match &event.detail {
@@ -84,7 +84,7 @@ pub fn lost_connections(case: &Case, verdict: &mut Verdict) {
     ));
 }
 
-pub fn ended_by_launcher(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn ended_by_launcher(case: &Case, verdict: &mut Verdict) {
     let ended: Vec<_> = (case.report.fallout.iter())
         .filter(|process| process.role == Some(Role::Rank) && process.fault.is_none())
         .filter_map(|process| {

@@ -12,7 +12,7 @@ use crate::report::{Cause, Frame, Verdict, names, units};
 const INDEX_REACH: u64 = 64 << 20;
 
 /// A sentence on what is, or was, at the address.
-pub fn whereabouts(case: &Case, access: &Access) -> Option<String> {
+pub(crate) fn whereabouts(case: &Case, access: &Access) -> Option<String> {
     let address = access.address.filter(|&address| address != 0)?;
     let (span, gone) = (case.space.at(address), case.space.unmapped_at(address));
     Some(if let (None, Some(gone)) = (span, gone) {
@@ -49,7 +49,7 @@ pub fn whereabouts(case: &Case, access: &Access) -> Option<String> {
     })
 }
 
-pub fn advice(case: &Case, access: &Access) -> &'static str {
+pub(crate) fn advice(case: &Case, access: &Access) -> &'static str {
     let address = access.address.unwrap_or_default();
     let span = case.space.at(address);
     let culprit = frames::culprit(case.frames);
@@ -79,7 +79,7 @@ pub fn advice(case: &Case, access: &Access) -> &'static str {
     }
 }
 
-pub fn bit_flip(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn bit_flip(case: &Case, verdict: &mut Verdict) {
     let is_stray =
         matches!(verdict.cause, Cause::InvalidAddress | Cause::BadJump | Cause::HeapCorruption);
     let Some((access, fault)) = case.access.zip(case.fault).filter(|_| is_stray) else { return };
@@ -97,7 +97,7 @@ pub fn bit_flip(case: &Case, verdict: &mut Verdict) {
 }
 
 /// Far from all memory, and with nothing else to explain it.
-pub fn is_wild(case: &Case, access: &Access) -> bool {
+pub(crate) fn is_wild(case: &Case, access: &Access) -> bool {
     access.address.is_some_and(|address| {
         let next = case.space.from(address.saturating_sub(INDEX_REACH)).next();
         next.is_none_or(|span| span.range.start > address.saturating_add(INDEX_REACH))

@@ -20,7 +20,7 @@ struct Family<'a> {
     spawned: HashMap<u32, Rank>,
 }
 
-pub fn assign(report: &mut Report) {
+pub(crate) fn assign(report: &mut Report) {
     let family = Family::new(report);
     let mut places: HashMap<u32, (Option<Role>, Option<Rank>)> =
         report.processes().map(|process| (process.pid, family.place(process))).collect();

@@ -8,7 +8,7 @@ use crate::report::{
     Cause, Confidence, Detail, FailedReservation, Process, Role, Usage, Verdict, names, units,
 };
 
-pub fn failed_reservation(case: &Case) -> Option<Verdict> {
+pub(crate) fn failed_reservation(case: &Case) -> Option<Verdict> {
     let asked = case.origin.failed_reservation.as_ref().filter(|_| case.signal.is_empty())?;
     let (place, size) = (place_of(&asked.name), units::bytes(asked.bytes.get()));
     let summary = format!("Out of shared memory: {place} had no room for {size} more.");
@@ -21,7 +21,7 @@ pub fn failed_reservation(case: &Case) -> Option<Verdict> {
 }
 
 /// A page of a file in memory is taken when it is first touched. If there is none, that is SIGBUS.
-pub fn bus_error(case: &Case) -> Option<Verdict> {
+pub(crate) fn bus_error(case: &Case) -> Option<Verdict> {
     let (file, offset) = mapped_files::touched(case).filter(|(file, _)| file.in_memory)?;
     let is_full = file.file_system.is_some_and(is_full);
     let was_refused = (case.report.processes())
@@ -55,7 +55,7 @@ pub fn bus_error(case: &Case) -> Option<Verdict> {
 }
 
 /// A small `/dev/shm` is the first guess for every death near a loader, so say how it stood.
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     if matches!(verdict.cause, Cause::ShmExhausted | Cause::Killed) {
         return;
     }

@@ -9,7 +9,7 @@ const PYTHON_EXITS: [&str; 4] = ["Py_FinalizeEx", "Py_Finalize", "_Py_Finalize",
 /// The outermost Python frames of a main thread that is starting up or running its script.
 const SCRIPT_STARTS: [&str; 3] = ["<module>", "_run_module_as_main", "_find_and_load"];
 
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     let Some(failing) = case.thread else { return };
     let threads = &case.origin.threads;
     // Python waits for its other threads first. As long as they run, the work is not over.

@@ -4,7 +4,7 @@ use super::Case;
 use crate::report::{Cause, Confidence, Detail, Sender, SignalAction, Verdict, units};
 
 /// A fault's signal, or SIGABRT, that another process sent with `kill`.
-pub fn sent_from_outside(case: &Case) -> Option<Verdict> {
+pub(crate) fn sent_from_outside(case: &Case) -> Option<Verdict> {
     let (signal, who) = (case.signal, sender_name(case, case.outside_sender()?));
     let cause = if signal == "SIGABRT" { Cause::Abort } else { Cause::Unknown };
     Some(
@@ -17,7 +17,7 @@ pub fn sent_from_outside(case: &Case) -> Option<Verdict> {
     )
 }
 
-pub fn memory_error(case: &Case) -> Option<Verdict> {
+pub(crate) fn memory_error(case: &Case) -> Option<Verdict> {
     case.code().starts_with("BUS_MCEERR").then(|| {
         let summary = "Hardware error: the machine's memory lost data that this process used.";
         Verdict::new(Cause::Unknown, Confidence::Certain, summary)
@@ -26,7 +26,7 @@ pub fn memory_error(case: &Case) -> Option<Verdict> {
     })
 }
 
-pub fn unexplained(case: &Case) -> Verdict {
+pub(crate) fn unexplained(case: &Case) -> Verdict {
     let signal = if case.signal.is_empty() { "the failure" } else { case.signal };
     let summary = format!("Cause unknown: the evidence does not say what led to {signal}.");
     let culprit = case.culprit();
@@ -48,7 +48,7 @@ pub fn unexplained(case: &Case) -> Verdict {
 }
 
 /// `kill (pid 77, user 1000, outside the job)`
-pub fn sender_name(case: &Case, sender: &Sender) -> String {
+pub(crate) fn sender_name(case: &Case, sender: &Sender) -> String {
     let user = sender.uid.map(|uid| format!(", user {uid}")).unwrap_or_default();
     match sender.pid {
         Some(pid) if case.report.process(pid).is_some() => case.who(pid),
@@ -59,7 +59,7 @@ pub fn sender_name(case: &Case, sender: &Sender) -> String {
 }
 
 /// Schedulers ask first, and use force when the job does not end in time.
-pub fn asked_to_end(case: &Case) -> Option<String> {
+pub(crate) fn asked_to_end(case: &Case) -> Option<String> {
     let mut before = case.report.timeline.iter().filter(|it| it.pid == case.origin.pid);
     before.find_map(|event| {
         let Detail::Signal(signal) = &event.detail else { return None };

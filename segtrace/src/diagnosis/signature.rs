@@ -11,7 +11,7 @@ use crate::report::{Cause, FoundBy, Frame, Verdict, names};
 
 const PLACE_FRAMES: usize = 3;
 
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     let commander = case.report.commander();
     verdict.program = program::name(&commander.cmdline, &commander.name).to_owned();
     verdict.place = place(case, verdict.cause);

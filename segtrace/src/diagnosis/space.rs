@@ -7,7 +7,7 @@ use segtrace_common::vm;
 use crate::report::{Process, Region, Unmapped};
 
 #[derive(Clone, Debug, Default)]
-pub struct Space {
+pub(crate) struct Space {
     /// In order of address. Empty if the capture was lost.
     pub spans: Vec<Span>,
     /// An address in the stack that the failing thread was started on.
@@ -17,7 +17,7 @@ pub struct Space {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Span {
+pub(crate) struct Span {
     pub range: Range<u64>,
     /// Bits of [`vm`].
     pub flags: u64,
@@ -27,7 +27,7 @@ pub struct Span {
 
 /// Memory that the process unmapped.
 #[derive(Clone, Debug, Default)]
-pub struct Gone {
+pub(crate) struct Gone {
     pub range: Range<u64>,
     /// How long before the failure.
     pub ago_ns: u64,
@@ -36,22 +36,22 @@ pub struct Gone {
 }
 
 impl Span {
-    pub fn is_writable(&self) -> bool {
+    pub(crate) fn is_writable(&self) -> bool {
         self.flags & vm::WRITE != 0
     }
 
-    pub fn is_code(&self) -> bool {
+    pub(crate) fn is_code(&self) -> bool {
         self.flags & vm::EXEC != 0
     }
 
     /// False for a guard page, and for addresses that are only reserved.
-    pub fn is_accessible(&self) -> bool {
+    pub(crate) fn is_accessible(&self) -> bool {
         self.flags & (vm::READ | vm::WRITE | vm::EXEC) != 0
     }
 }
 
 impl Space {
-    pub fn of(origin: &Process) -> Self {
+    pub(crate) fn of(origin: &Process) -> Self {
         let stored = origin.fault.as_ref().and_then(|fault| fault.address_space.as_ref());
         let Some(stored) = stored else { return Self::default() };
         let span = |region: &Region| {
@@ -78,21 +78,21 @@ impl Space {
         Self { spans, own_stack: Some(stored.own_stack.0), unmapped }
     }
 
-    pub fn at(&self, address: u64) -> Option<&Span> {
+    pub(crate) fn at(&self, address: u64) -> Option<&Span> {
         self.from(address).next().filter(|span| span.range.start <= address)
     }
 
     /// The span that holds `address`, and those above it.
-    pub fn from(&self, address: u64) -> impl Iterator<Item = &Span> {
+    pub(crate) fn from(&self, address: u64) -> impl Iterator<Item = &Span> {
         self.spans.iter().skip(self.spans.partition_point(|span| span.range.end <= address))
     }
 
     /// The nearest memory below `address` that could be used.
-    pub fn below(&self, address: u64) -> Option<&Span> {
+    pub(crate) fn below(&self, address: u64) -> Option<&Span> {
         self.spans.iter().rfind(|span| span.range.end <= address && span.is_accessible())
     }
 
-    pub fn unmapped_at(&self, address: u64) -> Option<&Gone> {
+    pub(crate) fn unmapped_at(&self, address: u64) -> Option<&Gone> {
         self.unmapped.iter().rfind(|gone| gone.range.contains(&address))
     }
 }

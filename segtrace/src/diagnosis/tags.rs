@@ -3,7 +3,7 @@
 use super::{Case, libraries};
 use crate::report::{HandlerOutcome, Tag, Verdict};
 
-pub fn remark(case: &Case, verdict: &mut Verdict) {
+pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     let handler = case.fault.and_then(|fault| fault.handler);
     let tags = [
         (Tag::AfterFork, case.origin.forked),

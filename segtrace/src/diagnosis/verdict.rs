@@ -28,13 +28,13 @@ impl Verdict {
 }
 
 /// `text` as the start of a sentence.
-pub fn capitalised(text: &str) -> String {
+pub(crate) fn capitalised(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
 /// `a`, `a and b`, `a, b and c`, or the first `most` and a count of the rest.
-pub fn listed(items: impl IntoIterator<Item = String>, most: usize) -> String {
+pub(crate) fn listed(items: impl IntoIterator<Item = String>, most: usize) -> String {
     let mut items: Vec<String> = items.into_iter().collect();
     if items.len() > most {
         let rest = items.drain(most..).count();
@@ -47,13 +47,13 @@ pub fn listed(items: impl IntoIterator<Item = String>, most: usize) -> String {
 }
 
 /// `3.9 MiB of 4 MiB`
-pub fn share(usage: Usage) -> String {
+pub(crate) fn share(usage: Usage) -> String {
     let [used, limit] = [usage.used_bytes, usage.limit_bytes].map(|size| units::bytes(size.get()));
     format!("{used} of {limit}")
 }
 
 /// What a program said, on one line and of bounded length.
-pub fn quoted(message: &str) -> String {
+pub(crate) fn quoted(message: &str) -> String {
     const MOST_CHARACTERS: usize = 300;
     let line = message.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     let start: String = line.chars().take(MOST_CHARACTERS).collect();

@@ -11,7 +11,7 @@ use crate::report::units;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub(crate) enum Status {
     Ok,
     Warning,
     Failed,
@@ -19,17 +19,17 @@ pub enum Status {
 }
 
 #[derive(Serialize)]
-pub struct Check {
+pub(crate) struct Check {
     pub name: &'static str,
     pub status: Status,
     pub detail: String,
 }
 
-pub fn check(name: &'static str, status: Status, detail: impl ToString) -> Check {
+pub(crate) fn check(name: &'static str, status: Status, detail: impl ToString) -> Check {
     Check { name, status, detail: detail.to_string() }
 }
 
-pub fn run(output: &Path, privileged: bool) -> Vec<Check> {
+pub(crate) fn run(output: &Path, privileged: bool) -> Vec<Check> {
     let mut checks = vec![output_check(output, privileged), swap_check(), numa_check()];
     checks.extend(gpu_checks(privileged));
     checks

@@ -23,10 +23,10 @@ const MODULE_VERSION: &str = "/sys/module/nvidia/version";
 const NO_DEVICE: i32 = 100;
 
 /// Taken once, at the start: after a fault the driver may hang, or have lost the GPU in question.
-pub struct Inventory(Arc<OnceLock<Gpus>>);
+pub(crate) struct Inventory(Arc<OnceLock<Gpus>>);
 
 impl Inventory {
-    pub fn start() -> io::Result<Self> {
+    pub(crate) fn start() -> io::Result<Self> {
         let answer = Arc::new(OnceLock::new());
         let shared = Arc::clone(&answer);
         let thread = std::thread::Builder::new().name("inventory".into());
@@ -35,13 +35,13 @@ impl Inventory {
     }
 
     /// Never waits.
-    pub fn get(&self) -> Gpus {
+    pub(crate) fn get(&self) -> Gpus {
         let pending = || unavailable("the NVIDIA driver has not answered".into());
         self.0.get().cloned().unwrap_or_else(pending)
     }
 }
 
-pub fn ask(deadline: Duration) -> Gpus {
+pub(crate) fn ask(deadline: Duration) -> Gpus {
     let answer = Worker::<ListGpus>::start(&OwnRights)
         .and_then(|mut worker| worker.call_within(deadline, &(), &[]));
     answer.unwrap_or_else(|error| {

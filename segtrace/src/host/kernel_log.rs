@@ -29,7 +29,7 @@ const READS_AT_ONCE: usize = 256;
 /// Xids come in storms, and one look at the processes' descriptors serves for this long.
 const USERS_GOOD_FOR: Duration = Duration::from_secs(1);
 
-pub struct KernelLog {
+pub(crate) struct KernelLog {
     file: File,
     ready: Option<AsyncFd<File>>,
     unfinished_line: Vec<u8>,
@@ -42,7 +42,7 @@ pub struct KernelLog {
 }
 
 /// Opens it to read only, at its end.
-pub fn open() -> io::Result<File> {
+pub(crate) fn open() -> io::Result<File> {
     let path = std::env::var_os(SOURCE_VARIABLE).map_or(KERNEL_LOG.into(), PathBuf::from);
     let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(&path);
     opened
@@ -50,12 +50,12 @@ pub fn open() -> io::Result<File> {
         .map_err(|error| io::Error::other(format!("cannot read {}: {error}", path.display())))
 }
 
-pub fn has_driver() -> bool {
+pub(crate) fn has_driver() -> bool {
     fs::exists(DRIVER_GPUS).unwrap_or(false) || std::env::var_os(SOURCE_VARIABLE).is_some()
 }
 
 /// Returns when there may be something to read. Safe to cancel.
-pub async fn wait(log: Option<&KernelLog>) {
+pub(crate) async fn wait(log: Option<&KernelLog>) {
     match log {
         None => std::future::pending().await,
         Some(KernelLog { has_more: true, .. }) => tokio::task::yield_now().await,
@@ -67,7 +67,7 @@ pub async fn wait(log: Option<&KernelLog>) {
 }
 
 impl KernelLog {
-    pub fn follow() -> io::Result<Self> {
+    pub(crate) fn follow() -> io::Result<Self> {
         let file = open()?;
         let minors = Arc::new(OnceLock::new());
         let shared = Arc::clone(&minors);
@@ -86,7 +86,7 @@ impl KernelLog {
     }
 
     /// The Xids since the last call. `gpus` gives each watched process with those that it has open.
-    pub fn read(
+    pub(crate) fn read(
         &mut self,
         now: BootTime,
         gpus: impl Iterator<Item = (u32, Vec<u32>)>,

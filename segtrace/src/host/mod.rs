@@ -1,9 +1,9 @@
 //! Facts about the host that a report carries.
 
-pub mod checks;
-pub mod gpus;
-pub mod kernel_log;
-pub mod readiness;
+pub(crate) mod checks;
+pub(crate) mod gpus;
+pub(crate) mod kernel_log;
+pub(crate) mod readiness;
 
 use std::fs;
 use std::sync::LazyLock;
@@ -20,9 +20,10 @@ const LEAST_ERROR_NS: u64 = 10_000_000;
 
 // Read once, because reading `/proc/cpuinfo` can wait for every CPU.
 static CPU_MODEL: LazyLock<String> = LazyLock::new(|| cpu_info("model name").unwrap_or_default());
-pub static CPU_FLAGS: LazyLock<String> = LazyLock::new(|| cpu_info("flags").unwrap_or_default());
+pub(crate) static CPU_FLAGS: LazyLock<String> =
+    LazyLock::new(|| cpu_info("flags").unwrap_or_default());
 
-pub fn describe() -> Host {
+pub(crate) fn describe() -> Host {
     let read = |name: &str| {
         fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap_or_default().trim().to_owned()
     };
@@ -63,12 +64,12 @@ fn cpu_info(key: &str) -> Option<String> {
     })
 }
 
-pub fn memory_bytes() -> u64 {
+pub(crate) fn memory_bytes() -> u64 {
     nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total())
 }
 
 /// The wall-clock time of the boot, by the clock as it is set now.
-pub fn boot_timestamp() -> Timestamp {
+pub(crate) fn boot_timestamp() -> Timestamp {
     let read = |_| {
         let since_boot = SignedDuration::from_nanos(BootTime::now().0 as i64);
         Timestamp::now().checked_sub(since_boot).ok()

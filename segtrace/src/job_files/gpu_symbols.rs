@@ -24,7 +24,7 @@ const TORCH_NAMESPACE: &str = "_ZN2at6native";
 const SHORT_FUNCTION_BYTES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct GpuSymbols {
+pub(crate) struct GpuSymbols {
     /// An index into [`FUNCTIONS`], and the function's offset in the file.
     pub functions: Vec<(u8, u64)>,
     pub old_statuses: bool,
@@ -32,7 +32,7 @@ pub struct GpuSymbols {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Found {
+pub(crate) struct Found {
     pub kind: GpuLibraryKind,
     /// As its code has it.
     pub version: Option<u32>,
@@ -40,7 +40,7 @@ pub struct Found {
 
 impl Found {
     /// For a job that has the file at `path`.
-    pub fn describe(&self, path: String, pids: Vec<u32>) -> Option<GpuLibrary> {
+    pub(crate) fn describe(&self, path: String, pids: Vec<u32>) -> Option<GpuLibrary> {
         let &(kind, _, own_name) = LIBRARIES.iter().find(|library| library.0 == self.kind)?;
         let file_name = path.rsplit('/').next()?;
         let linked_in = !file_name.starts_with(own_name);
@@ -52,7 +52,7 @@ impl Found {
     }
 }
 
-pub fn find(elf: &Elf) -> GpuSymbols {
+pub(crate) fn find(elf: &Elf) -> GpuSymbols {
     let is_wanted = |name: &str| {
         FUNCTIONS.iter().any(|function| function.name == name)
             || LIBRARIES.iter().any(|&(_, getter, _)| getter == name)
@@ -139,7 +139,7 @@ fn version_in_code(elf: &Elf, getter: Function, kind: GpuLibraryKind) -> Option<
 }
 
 /// None for a number that is no version of this library.
-pub fn spell(kind: GpuLibraryKind, number: u32) -> Option<String> {
+pub(crate) fn spell(kind: GpuLibraryKind, number: u32) -> Option<String> {
     let major = match (kind, number) {
         (CudaDriver | CudaRuntime, 7000..30_000) if number.is_multiple_of(10) => {
             return Some(format!("{}.{}", number / 1000, number % 1000 / 10));

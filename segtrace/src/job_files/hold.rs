@@ -15,7 +15,7 @@ use super::open_path_only;
 use crate::live::through_any_thread;
 use crate::model::event::{MappedFile, Mapping};
 
-pub struct Root {
+pub(crate) struct Root {
     pub folder: OwnedFd,
     /// Its [`FileInfo::root`], if it is the top of a mount.
     pub identity: u64,
@@ -25,12 +25,12 @@ pub struct Root {
 
 impl Root {
     /// Since a record was written, its process may have changed its root, or its pid been reused.
-    pub fn may_be(&self, identity: u64) -> bool {
+    pub(crate) fn may_be(&self, identity: u64) -> bool {
         self.identity == identity & !ROOT_WITHIN_MOUNT
     }
 }
 
-pub fn root(pid: u32) -> Option<Root> {
+pub(crate) fn root(pid: u32) -> Option<Root> {
     let _mount_namespace = through_any_thread(pid, "ns/mnt", |path| File::open(path).ok())?;
     let folder = through_any_thread(pid, "root", |path| open_path_only(path).ok())?;
     // Unlike `stat`, this asks no file system, and has the numbers that the kernel programs see.
@@ -43,7 +43,7 @@ pub fn root(pid: u32) -> Option<Root> {
 /// By now the loader may have split the mapping, or the process may have moved on or ended, so
 /// there are several ways in, and whatever they lead to is checked. Also gives whether it has the
 /// very device and inode.
-pub fn mapped_file(
+pub(crate) fn mapped_file(
     pid: u32,
     mapping: &Mapping,
     file: &MappedFile,

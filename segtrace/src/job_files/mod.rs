@@ -2,13 +2,13 @@
 //!
 //! Any call may hang on a bad mount, so only worker processes make them.
 
-pub mod elf;
-pub mod gpu_symbols;
+pub(crate) mod elf;
+pub(crate) mod gpu_symbols;
 mod held;
-pub mod hold;
-pub mod inspect;
-pub mod inspector;
-pub mod python;
+pub(crate) mod hold;
+pub(crate) mod inspect;
+pub(crate) mod inspector;
+pub(crate) mod python;
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use segtrace_common::{FileInfo, FileKey};
 
-pub use self::held::HeldFiles;
+pub(crate) use self::held::HeldFiles;
 
 /// Leaves time to report the other files' frames before a watching command must end.
 const ANSWER_WITHIN: Duration = Duration::from_millis(2500);
@@ -107,17 +107,17 @@ impl JobFiles {
 }
 
 /// Opens a regular file by this host's path for it.
-pub fn open_on_host(path: &Path) -> io::Result<File> {
+pub(crate) fn open_on_host(path: &Path) -> io::Result<File> {
     reopen(&open_path_only(path)?)
 }
 
 /// Refers to a file without opening it, which cannot block on a FIFO or disturb a device.
-pub fn open_path_only(path: &Path) -> io::Result<OwnedFd> {
+pub(crate) fn open_path_only(path: &Path) -> io::Result<OwnedFd> {
     Ok(File::options().read(true).custom_flags(libc::O_PATH).open(path)?.into())
 }
 
 /// A path to whatever the descriptor refers to, for interfaces that take only paths.
-pub fn path_of(descriptor: &impl AsRawFd) -> PathBuf {
+pub(crate) fn path_of(descriptor: &impl AsRawFd) -> PathBuf {
     format!("/proc/self/fd/{}", descriptor.as_raw_fd()).into()
 }
 

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use procfs::process::{FDTarget, Process};
 
-pub use self::reader::Reader;
+pub(crate) use self::reader::Reader;
 use crate::model::User;
 use crate::model::event::{Event, Identity, Program, What};
 use crate::model::program::{self, Block};
@@ -19,7 +19,7 @@ use crate::model::program::{self, Block};
 const KERNEL_THREAD: u32 = 0x0020_0000;
 
 /// The process that a pid or a thread id belongs to, if it is one that can be watched.
-pub fn process_of(id: u32) -> Result<u32> {
+pub(crate) fn process_of(id: u32) -> Result<u32> {
     let found = i32::try_from(id).ok().and_then(|id| Process::new(id).ok());
     let Some((Ok(status), Ok(stat))) = found.map(|process| (process.status(), process.stat()))
     else {
@@ -35,7 +35,11 @@ pub fn process_of(id: u32) -> Result<u32> {
 }
 
 /// Opens `/proc/PID/name`, or else another thread's: a main thread that has exited shows nothing.
-pub fn through_any_thread<T>(pid: u32, name: &str, open: impl Fn(&Path) -> Option<T>) -> Option<T> {
+pub(crate) fn through_any_thread<T>(
+    pid: u32,
+    name: &str,
+    open: impl Fn(&Path) -> Option<T>,
+) -> Option<T> {
     open(Path::new(&format!("/proc/{pid}/{name}"))).or_else(|| {
         let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
         // The main thread comes first, and one of the next few is as good as any.
@@ -45,7 +49,7 @@ pub fn through_any_thread<T>(pid: u32, name: &str, open: impl Fn(&Path) -> Optio
 
 /// Each gives nothing for a process that has just ended, or is stuck.
 impl Reader {
-    pub fn program(&self, uid: u32, pid: u32) -> Program {
+    pub(crate) fn program(&self, uid: u32, pid: u32) -> Program {
         let filled = |path: &Path| fs::read(path).ok().filter(|bytes| !bytes.is_empty());
         let read = move || ["cmdline", "environ"].map(|it| through_any_thread(pid, it, filled));
         let [arguments, environment] =
@@ -53,13 +57,13 @@ impl Reader {
         program::parse(Block::whole(&arguments), Block::whole(&environment))
     }
 
-    pub fn user(&self, pid: u32, &Identity { uid, gid, .. }: &Identity) -> User {
+    pub(crate) fn user(&self, pid: u32, &Identity { uid, gid, .. }: &Identity) -> User {
         let status = self.ask(uid, pid, |process| process.status().ok());
         let groups = status.filter(|status| status.euid == uid).map(|status| status.groups);
         User { uid, gid, groups: groups.unwrap_or_default() }
     }
 
-    pub fn resident_bytes(&self, uid: u32, pid: u32) -> Option<u64> {
+    pub(crate) fn resident_bytes(&self, uid: u32, pid: u32) -> Option<u64> {
         Some(
             self.ask(uid, pid, |process| process.statm().ok())?.resident
                 * segtrace_common::PAGE_SIZE,
@@ -67,13 +71,13 @@ impl Reader {
     }
 
     /// Its path in each hierarchy.
-    pub fn cgroups(&self, uid: u32, pid: u32) -> Vec<String> {
+    pub(crate) fn cgroups(&self, uid: u32, pid: u32) -> Vec<String> {
         let cgroups = self.ask(uid, pid, |process| process.cgroups().ok());
         cgroups.into_iter().flatten().map(|cgroup| cgroup.pathname).collect()
     }
 
     /// The N of each `/dev/nvidiaN`. None also for a process that has closed its files.
-    pub fn open_gpus(&self, uid: u32, pid: u32) -> Option<Vec<u32>> {
+    pub(crate) fn open_gpus(&self, uid: u32, pid: u32) -> Option<Vec<u32>> {
         let paths: Vec<PathBuf> = self.read(uid, pid, move || {
             let descriptors =
                 fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
@@ -84,12 +88,12 @@ impl Reader {
     }
 
     /// One that is stuck is still there.
-    pub fn is_gone(&self, uid: u32, pid: u32) -> bool {
+    pub(crate) fn is_gone(&self, uid: u32, pid: u32) -> bool {
         self.read(uid, pid, move || process_of(pid).is_err()).unwrap_or(false)
     }
 
     /// A [`What::Bound`] for each named unix socket that the adopted processes hold.
-    pub fn bound_sockets(&self, events: &[Event]) -> Vec<Event> {
+    pub(crate) fn bound_sockets(&self, events: &[Event]) -> Vec<Event> {
         let adopted = events.iter().filter_map(|event| match &event.what {
             What::Adopted(identity, _) => Some((identity, event)),
             _ => None,

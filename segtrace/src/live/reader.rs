@@ -13,6 +13,8 @@ use procfs::process::Process;
 const TICK: Duration = Duration::from_millis(10);
 /// For one read. Time in which the thread only waits for a CPU does not count.
 const BLOCKED_AT_MOST: Duration = Duration::from_millis(250);
+/// With that time. It also ends the walk through a million descriptors.
+const LONGEST_READ: Duration = Duration::from_secs(2);
 /// A user's processes may block this long in a period. After that, each read gets one tick.
 const ALLOWANCE: Duration = Duration::from_secs(1);
 const ALLOWANCE_PERIOD: Duration = Duration::from_secs(10);
@@ -21,7 +23,7 @@ const MOST_STUCK: usize = 128;
 const MOST_STUCK_OF_A_USER: usize = 32;
 
 #[derive(Default)]
-pub struct Reader(RefCell<State>);
+pub(crate) struct Reader(RefCell<State>);
 
 #[derive(Default)]
 struct State {
@@ -40,7 +42,7 @@ struct Helper {
 
 impl Reader {
     /// None if `read` blocks, or an earlier read of this process still does.
-    pub fn read<T: Send + 'static>(
+    pub(crate) fn read<T: Send + 'static>(
         &self,
         uid: u32,
         pid: u32,
@@ -58,7 +60,7 @@ impl Reader {
         let (helper, (reply, answer)) =
             (state.helper.take().or_else(Helper::start)?, mpsc::channel());
         helper.tasks.send(Box::new(move || _ = reply.send(read()))).ok()?;
-        let mut blocked = Duration::ZERO;
+        let (mut blocked, began) = (Duration::ZERO, Instant::now());
         loop {
             match answer.recv_timeout(TICK) {
                 Ok(value) => {
@@ -66,10 +68,17 @@ impl Reader {
                     return Some(value);
                 }
                 Err(RecvTimeoutError::Disconnected) => return None,
-                Err(RecvTimeoutError::Timeout) if helper.is_runnable() => continue,
+                Err(RecvTimeoutError::Timeout)
+                    if began.elapsed() < LONGEST_READ && helper.is_runnable() =>
+                {
+                    continue;
+                }
                 Err(RecvTimeoutError::Timeout) => blocked += TICK,
             }
-            if blocked >= BLOCKED_AT_MOST || !state.spend_tick(uid) {
+            if blocked >= BLOCKED_AT_MOST
+                || began.elapsed() >= LONGEST_READ
+                || !state.spend_tick(uid)
+            {
                 state.stuck.insert((uid, pid), helper.thread);
                 // It may have answered, and gone to sleep, since the last look.
                 return answer.try_recv().ok();

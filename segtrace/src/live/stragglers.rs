@@ -9,13 +9,13 @@ use crate::report::StuckThread;
 
 impl Reader {
     /// Whether one is only waiting for a CPU.
-    pub fn has_runnable_straggler(&self, capture: &Capture) -> bool {
+    pub(crate) fn has_runnable_straggler(&self, capture: &Capture) -> bool {
         let (pid, sent) = (capture.pid, sent(capture));
         let look = move || stragglers(pid, sent).any(|(_, state)| state == 'R');
         self.read(capture.user.uid, pid, look).unwrap_or(false)
     }
 
-    pub fn stuck_threads(&self, capture: &Capture) -> Vec<StuckThread> {
+    pub(crate) fn stuck_threads(&self, capture: &Capture) -> Vec<StuckThread> {
         if capture.threads.len() >= capture.expected_threads as usize {
             return Vec::new();
         }

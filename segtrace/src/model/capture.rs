@@ -96,6 +96,14 @@ impl Region {
 }
 
 impl Capture {
+    /// The file and offset of the instruction at which its first thread first failed.
+    pub fn instruction(&self) -> Option<(FileKey, u64)> {
+        let thread = self.threads.first()?;
+        let address = thread.handled.first().unwrap_or(&thread.stop).registers.rip;
+        let region = self.region_at(address)?;
+        Some((region.key?, region.offset.wrapping_add(address - region.range.start)))
+    }
+
     pub fn region_at(&self, address: u64) -> Option<&Region> {
         self.region_from(address).filter(|region| region.range.start <= address)
     }

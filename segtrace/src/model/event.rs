@@ -104,7 +104,7 @@ pub struct Program {
 }
 
 /// Stands for the end of a command line, or the start of a path, that was not read.
-pub const CUT: &str = "...";
+pub(crate) const CUT: &str = "...";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SentSignal {

@@ -6,11 +6,11 @@ use segtrace_common::{FileInfo, FileKey};
 
 /// What watched processes still need.
 #[derive(Debug, Default)]
-pub struct InUse {
+pub(crate) struct InUse {
     pub files: HashSet<FileKey>,
     pub roots: HashSet<u64>,
 }
 
-pub fn same_content(one: &FileInfo, other: &FileInfo) -> bool {
+pub(crate) fn same_content(one: &FileInfo, other: &FileInfo) -> bool {
     (one.size, one.modified) == (other.size, other.modified)
 }

@@ -1,19 +1,19 @@
 //! The words that all parts share: events, captures, time and users. It does no I/O.
 
-pub mod capture;
-pub mod event;
-pub mod files;
-pub mod gpu;
+pub(crate) mod capture;
+pub(crate) mod event;
+pub(crate) mod files;
+pub(crate) mod gpu;
 mod losses;
-pub mod memory;
-pub mod names;
+pub(crate) mod memory;
+pub(crate) mod names;
 mod packing;
-pub mod program;
-pub mod secrets;
+pub(crate) mod program;
+pub(crate) mod secrets;
 mod time;
 mod user;
 
-pub use self::losses::LossCounter;
-pub use self::packing::{pack, unpack};
-pub use self::time::BootTime;
-pub use self::user::User;
+pub(crate) use self::losses::LossCounter;
+pub(crate) use self::packing::{pack, unpack};
+pub(crate) use self::time::BootTime;
+pub(crate) use self::user::User;

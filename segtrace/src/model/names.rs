@@ -4,11 +4,11 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use segtrace_common::SignalInfo;
 
-pub fn signal(number: i32) -> String {
+pub(crate) fn signal(number: i32) -> String {
     Signal::try_from(number).map_or_else(|_| format!("SIG{number}"), |signal| signal.to_string())
 }
 
-pub fn errno(number: i32) -> String {
+pub(crate) fn errno(number: i32) -> String {
     match Errno::from_raw(number) {
         Errno::UnknownErrno => format!("errno {number}"),
         known => format!("{known:?}"),
@@ -16,7 +16,7 @@ pub fn errno(number: i32) -> String {
 }
 
 /// The name of `si_code`, whose small positive values depend on the signal.
-pub fn signal_code(info: &SignalInfo) -> String {
+pub(crate) fn signal_code(info: &SignalInfo) -> String {
     let (prefix, names): (&str, &[&str]) = match info.signal {
         libc::SIGSEGV => (
             "SEGV",
@@ -52,7 +52,7 @@ pub fn signal_code(info: &SignalInfo) -> String {
 }
 
 /// The address that a signal carries: only faults that the processor located have one.
-pub fn fault_address(info: &SignalInfo) -> Option<u64> {
+pub(crate) fn fault_address(info: &SignalInfo) -> Option<u64> {
     let is_fault = matches!(
         info.signal,
         libc::SIGSEGV | libc::SIGBUS | libc::SIGILL | libc::SIGFPE | libc::SIGTRAP | libc::SIGSYS
@@ -61,7 +61,7 @@ pub fn fault_address(info: &SignalInfo) -> Option<u64> {
 }
 
 /// What people call a piece of shared memory, from the kernel's path for it.
-pub fn shared_memory(path: &std::ffi::OsStr) -> String {
+pub(crate) fn shared_memory(path: &std::ffi::OsStr) -> String {
     let path = path.to_string_lossy();
     match path.strip_prefix('/') {
         Some("dev/zero" | "anon_hugepage") => "anonymous".into(),

@@ -5,12 +5,12 @@ use std::io;
 /// The fastest that still searches for repeats.
 const LEVEL: i32 = 1;
 
-pub fn pack(bytes: &[u8]) -> io::Result<Vec<u8>> {
+pub(crate) fn pack(bytes: &[u8]) -> io::Result<Vec<u8>> {
     let mut packed = zstd::bulk::compress(bytes, LEVEL)?;
     packed.shrink_to_fit();
     Ok(packed)
 }
 
-pub fn unpack(packed: &[u8]) -> io::Result<Vec<u8>> {
+pub(crate) fn unpack(packed: &[u8]) -> io::Result<Vec<u8>> {
     zstd::decode_all(packed)
 }

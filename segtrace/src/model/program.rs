@@ -6,7 +6,7 @@ use super::event::{CUT, Program};
 use super::secrets;
 
 /// Marks what an `--on-incident` command has started, with the id that it was run for.
-pub const HOOK_VARIABLE: &str = "SEGTRACE_INCIDENT";
+pub(crate) const HOOK_VARIABLE: &str = "SEGTRACE_INCIDENT";
 
 /// The rest place a process in a distributed job. Any other variable could be a secret.
 const KEPT_VARIABLES: [&str; 20] = [
@@ -34,14 +34,14 @@ const KEPT_VARIABLES: [&str; 20] = [
 
 /// Strings as the kernel keeps them, each ended by a zero.
 #[derive(Clone, Copy)]
-pub struct Block<'a> {
+pub(crate) struct Block<'a> {
     pub bytes: &'a [u8],
     /// The process has more than these.
     pub is_cut: bool,
 }
 
 impl<'a> Block<'a> {
-    pub fn whole(bytes: &'a [u8]) -> Self {
+    pub(crate) fn whole(bytes: &'a [u8]) -> Self {
         Self { bytes, is_cut: false }
     }
 
@@ -52,7 +52,7 @@ impl<'a> Block<'a> {
     }
 }
 
-pub fn parse(mut arguments: Block, environment: Block) -> Program {
+pub(crate) fn parse(mut arguments: Block, environment: Block) -> Program {
     // A process that rewrites its title leaves a run of zeros behind it.
     if let Some(padded) = arguments.bytes.strip_suffix(b"\0\0\0") {
         let end = padded.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);

@@ -7,7 +7,7 @@ use super::libraries::return_check;
 use super::libraries::uprobes::{Maps, Program, file_systems};
 use crate::host::checks::{Check, Status, check};
 
-pub fn run(privileged: bool) -> Vec<Check> {
+pub(crate) fn run(privileged: bool) -> Vec<Check> {
     let mut checks = vec![kernel_check()];
     checks.extend(loading_checks(privileged));
     checks.push(file_systems_check());

@@ -14,7 +14,7 @@ use crate::model::event::Loss;
 
 const READ_EVERY: Duration = Duration::from_secs(1);
 
-pub struct ProcessLosses {
+pub(crate) struct ProcessLosses {
     /// By the pid in the host's namespace.
     counts: maps::HashMap<MapData, u32, Plain<LossCounts>>,
     /// From that to segtrace's pid, where they differ.
@@ -27,7 +27,7 @@ pub struct ProcessLosses {
 }
 
 impl ProcessLosses {
-    pub fn take_from(kernel: &mut Kernel) -> Result<Self> {
+    pub(crate) fn take_from(kernel: &mut Kernel) -> Result<Self> {
         let map = kernel.ebpf.take_map("PROCESS_LOSSES").context("no map PROCESS_LOSSES")?;
         let (pids, host_pids) = Default::default();
         Ok(Self {
@@ -39,7 +39,7 @@ impl ProcessLosses {
         })
     }
 
-    pub fn note_record(&mut self, record: &Record) {
+    pub(crate) fn note_record(&mut self, record: &Record) {
         let pid = record.header.pid;
         if record.kind == Kind::Exit {
             self.ended.extend(self.host_pids.remove(&pid));
@@ -52,7 +52,7 @@ impl ProcessLosses {
         }
     }
 
-    pub fn take(&mut self, now: BootTime, is_due: bool) -> Vec<Loss> {
+    pub(crate) fn take(&mut self, now: BootTime, is_due: bool) -> Vec<Loss> {
         let mut losses = Vec::new();
         if !is_due && now.since(self.read_at) < READ_EVERY {
             return losses;

@@ -1,12 +1,12 @@
 //! Loads and attaches the kernel programs, and turns their records into typed events.
 
 mod assembler;
-pub mod checks;
-pub mod decode;
-pub mod kernel;
-pub mod libraries;
+pub(crate) mod checks;
+pub(crate) mod decode;
+pub(crate) mod kernel;
+pub(crate) mod libraries;
 mod losses;
-pub mod record;
+pub(crate) mod record;
 mod rings;
 
 use std::collections::{BTreeMap, HashMap};
@@ -32,7 +32,7 @@ use crate::model::gpu::xid::Sighting;
 use crate::model::{BootTime, User};
 use crate::report::Gpus;
 
-pub struct Probes {
+pub(crate) struct Probes {
     pub proc: live::Reader,
     kernel: Kernel,
     losses: ProcessLosses,
@@ -48,7 +48,7 @@ pub struct Probes {
 
 impl Probes {
     /// Nothing is watched until [`Self::adopt`] names it.
-    pub fn start(reach: Reach) -> Result<Self> {
+    pub(crate) fn start(reach: Reach) -> Result<Self> {
         let inventory = Inventory::start()?;
         let mut kernel = kernel::load(reach)?;
         if let Some(why) = kernel.copies_lock.clone().filter(|_| reach.frequency != 0) {
@@ -79,7 +79,7 @@ impl Probes {
     }
 
     /// Watches each process as the root of a job, and every descendant of a watched process.
-    pub fn adopt(&mut self, roots: &[(u32, JobId)]) -> Result<Vec<Event>> {
+    pub(crate) fn adopt(&mut self, roots: &[(u32, JobId)]) -> Result<Vec<Event>> {
         for &(pid, job) in roots {
             self.kernel.set_root(pid, Some(job.0))?;
         }
@@ -106,14 +106,14 @@ impl Probes {
     }
 
     /// Waits until the libraries that are mapped so far have their probes.
-    pub async fn finish_inspections(&mut self) {
+    pub(crate) async fn finish_inspections(&mut self) {
         while !self.libraries.is_idle() {
             self.libraries.progress(&mut self.kernel).await;
         }
     }
 
     /// Returns when [`Self::read`] has something urgent to give. Safe to cancel.
-    pub async fn wait(&mut self) {
+    pub(crate) async fn wait(&mut self) {
         tokio::select! {
             biased;
             () = self.libraries.progress(&mut self.kernel) => {}
@@ -123,12 +123,12 @@ impl Probes {
     }
 
     /// When [`Self::read`] will give up on the missing threads of a capture.
-    pub fn next_deadline(&self) -> Option<BootTime> {
+    pub(crate) fn next_deadline(&self) -> Option<BootTime> {
         self.decoder.captures.next_deadline()
     }
 
     /// Everything that happened up to `now`.
-    pub fn read(&mut self, now: BootTime) -> Vec<Event> {
+    pub(crate) fn read(&mut self, now: BootTime) -> Vec<Event> {
         let mut events = Vec::new();
         for record in self.rings.read_until(now) {
             self.losses.note_record(&record);
@@ -187,11 +187,11 @@ impl Probes {
     }
 
     /// The files that have turned out, since the last call, to be Python or a CUDA library.
-    pub fn take_runtimes(&mut self) -> Vec<FileKey> {
+    pub(crate) fn take_runtimes(&mut self) -> Vec<FileKey> {
         std::mem::take(&mut self.libraries.new_runtimes)
     }
 
-    pub fn set_followed(&mut self, pid: u32, followed: bool) {
+    pub(crate) fn set_followed(&mut self, pid: u32, followed: bool) {
         if let Err(error) = self.kernel.set_followed(pid, followed) {
             self.kernel
                 .warn(format!("cannot follow more processes ({error:#}): some have no history"));
@@ -199,7 +199,7 @@ impl Probes {
     }
 
     /// The GPU faults since the last call.
-    pub fn read_xids(&mut self, now: BootTime) -> Vec<Sighting> {
+    pub(crate) fn read_xids(&mut self, now: BootTime) -> Vec<Sighting> {
         let users = self.users.iter();
         let gpus =
             users.filter_map(|(&pid, user)| Some((pid, self.proc.open_gpus(user.uid, pid)?)));
@@ -207,34 +207,34 @@ impl Probes {
     }
 
     /// The host's GPUs, and the libraries for them among each process's files of code.
-    pub fn gpus(&self, files: &[MappedFile], processes: &[(u32, Vec<FileKey>)]) -> Gpus {
+    pub(crate) fn gpus(&self, files: &[MappedFile], processes: &[(u32, Vec<FileKey>)]) -> Gpus {
         Gpus {
             libraries: self.libraries.catalogue.libraries_of(files, processes),
             ..self.inventory.get()
         }
     }
 
-    pub fn held_files(&self, regions: &[Region], uid: u32) -> HeldFiles {
+    pub(crate) fn held_files(&self, regions: &[Region], uid: u32) -> HeldFiles {
         self.libraries.held_for(regions, uid)
     }
 
-    pub fn release_files_except(&mut self, in_use: &InUse) {
+    pub(crate) fn release_files_except(&mut self, in_use: &InUse) {
         self.libraries.keep_only(in_use, &mut self.kernel);
     }
 
     /// For the report of a job that has mapped `files`: what is amiss on this host, and with those.
-    pub fn notes(&self, files: &[MappedFile]) -> Vec<String> {
+    pub(crate) fn notes(&self, files: &[MappedFile]) -> Vec<String> {
         [self.kernel.warnings.clone(), self.libraries.catalogue.notes(files)].concat()
     }
 
     /// What the log is to show now. Where the whole host is watched, none names a job's file.
-    pub fn take_warnings(&mut self, now: BootTime) -> Vec<String> {
+    pub(crate) fn take_warnings(&mut self, now: BootTime) -> Vec<String> {
         let taken = std::mem::replace(&mut self.warnings_taken, self.kernel.warnings.len());
         [&self.kernel.warnings[taken..], &self.libraries.take_warnings(now)].concat()
     }
 
     /// What has been dropped since the start, by name.
-    pub fn losses(&self) -> BTreeMap<&'static str, u64> {
+    pub(crate) fn losses(&self) -> BTreeMap<&'static str, u64> {
         let mut losses = self.kernel.losses();
         losses.extend([self.decoder.malformed.total(), self.decoder.samples.unfinished.total()]);
         losses
@@ -242,7 +242,7 @@ impl Probes {
 
     /// What has been dropped of each process since the last call. Unless a report `is_due`, the
     /// kernel is asked only now and then.
-    pub fn take_losses(&mut self, now: BootTime, is_due: bool) -> Vec<Loss> {
+    pub(crate) fn take_losses(&mut self, now: BootTime, is_due: bool) -> Vec<Loss> {
         let mut losses = self.losses.take(now, is_due);
         losses.extend(self.decoder.malformed.take_recent());
         losses.extend(self.decoder.samples.unfinished.take_recent());
@@ -250,7 +250,7 @@ impl Probes {
     }
 
     /// Rises whenever a fork or an exit may have gone unseen.
-    pub fn lifecycle_losses(&self) -> u64 {
+    pub(crate) fn lifecycle_losses(&self) -> u64 {
         self.kernel.lifecycle_losses()
     }
 }

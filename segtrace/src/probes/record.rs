@@ -64,7 +64,7 @@ impl Record {
 }
 
 /// A path whose leading names did not fit starts with [`CUT`].
-pub fn path(info: PathInfo, names: &[u8]) -> OsString {
+pub(crate) fn path(info: PathInfo, names: &[u8]) -> OsString {
     let names = names.get(..info.length as usize).unwrap_or_default();
     let mut path = if info.whole == 0 { CUT.into() } else { Vec::new() };
     // The kernel calls a file system's root `/`.
@@ -76,12 +76,12 @@ pub fn path(info: PathInfo, names: &[u8]) -> OsString {
 }
 
 /// The text before the first zero.
-pub fn text(bytes: &[u8]) -> String {
+pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
 }
 
 /// None for the families that no training job talks to its peers with, such as netlink.
-pub fn socket_address(record: &SocketRecord) -> Option<String> {
+pub(crate) fn socket_address(record: &SocketRecord) -> Option<String> {
     let (family, rest) = record.address.get(..record.length as usize)?.split_first_chunk()?;
     let internet = |ip: std::net::IpAddr| {
         Some(SocketAddr::new(ip, u16::from_be_bytes(*rest.first_chunk()?)).to_string())

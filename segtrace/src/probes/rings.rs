@@ -14,7 +14,10 @@ type Ring = AsyncFd<RingBuf<MapData>>;
 /// Records are carved from blocks of this size, which saves an allocation for each.
 const BLOCK_BYTES: usize = 256 << 10;
 
-pub struct Rings {
+/// For a flood. The system takes such a block back as soon as its records are decoded.
+const LARGE_BLOCK_BYTES: usize = 2 << 20;
+
+pub(crate) struct Rings {
     events: Ring,
     deaths: Ring,
     /// Read, but newer than the last batch.
@@ -23,7 +26,7 @@ pub struct Rings {
 }
 
 impl Rings {
-    pub fn take_from(kernel: &mut Kernel) -> Result<Self> {
+    pub(crate) fn take_from(kernel: &mut Kernel) -> Result<Self> {
         let mut take = |name: &str| -> Result<Ring> {
             let map = kernel.ebpf.take_map(name).with_context(|| format!("no map {name}"))?;
             Ok(crate::host::readiness::when_readable(RingBuf::try_from(map)?)?)
@@ -37,7 +40,7 @@ impl Rings {
     }
 
     /// Waits for a record that is in a hurry, or for enough of the others.
-    pub async fn wait(&self) {
+    pub(crate) async fn wait(&self) {
         if !self.held_back.is_empty() {
             // Lets signals and workers be heard during a flood.
             return tokio::task::yield_now().await;
@@ -53,14 +56,20 @@ impl Rings {
 
     /// Every record up to `now`. Whatever caused one of them was written before `now` too, so no
     /// effect comes before its cause, though the two may be in different rings.
-    pub fn read_until(&mut self, now: BootTime) -> Vec<Record> {
+    pub(crate) fn read_until(&mut self, now: BootTime) -> Vec<Record> {
         let mut records = std::mem::take(&mut self.held_back);
+        let mut blocks = 0;
         for ring in [&mut self.deaths, &mut self.events] {
             // Under a flood the ring is never empty. It is roughly in order, so this is the end.
             let far_enough = now + std::time::Duration::from_millis(20);
             while let Some(item) = ring.get_mut().next() {
                 if self.block.capacity() < item.len() {
-                    self.block = BytesMut::with_capacity(BLOCK_BYTES);
+                    blocks += 1;
+                    self.block = BytesMut::with_capacity(if blocks > 8 {
+                        LARGE_BLOCK_BYTES
+                    } else {
+                        BLOCK_BYTES
+                    });
                 }
                 self.block.extend_from_slice(&item);
                 records.extend(Record::new(self.block.split().freeze()));

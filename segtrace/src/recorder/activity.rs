@@ -16,7 +16,7 @@ const MOST_SOCKETS: usize = 4096;
 
 /// Who listens at each unix socket. Owners are remembered after their deaths, when it matters most.
 #[derive(Debug, Default)]
-pub struct SocketOwners(HashMap<String, (u32, BootTime)>);
+pub(crate) struct SocketOwners(HashMap<String, (u32, BootTime)>);
 
 impl SocketOwners {
     fn set(&mut self, address: String, pid: u32, time: BootTime) {
@@ -30,7 +30,7 @@ impl SocketOwners {
 }
 
 /// Gives the timeline's entry for the event, if it has one.
-pub fn apply(
+pub(crate) fn apply(
     process: &mut Process,
     sockets: &mut SocketOwners,
     time: BootTime,
@@ -131,7 +131,7 @@ pub fn apply(
     }
 }
 
-pub fn sender(sent: &SentSignal) -> Sender {
+pub(crate) fn sender(sent: &SentSignal) -> Sender {
     let from = sent.from.as_ref();
     Sender {
         signal: names::signal(sent.info.signal),
@@ -142,7 +142,7 @@ pub fn sender(sent: &SentSignal) -> Sender {
     }
 }
 
-pub fn usage(pages: PageUsage) -> Option<Usage> {
+pub(crate) fn usage(pages: PageUsage) -> Option<Usage> {
     (pages.limit != 0).then(|| Usage {
         used_bytes: pages.used.saturating_mul(PAGE_SIZE).into(),
         limit_bytes: pages.limit.saturating_mul(PAGE_SIZE).into(),

@@ -15,7 +15,7 @@ const REMEMBERED_UNMAPPINGS: usize = 512;
 
 /// A range that the process unmapped, with the details of the first mapping in it.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Unmapped {
+pub(crate) struct Unmapped {
     pub time: BootTime,
     pub tid: u32,
     pub range: Range<u64>,
@@ -69,7 +69,7 @@ struct CodeFile {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct AddressSpace {
+pub(crate) struct AddressSpace {
     /// Each file as it was when it was mapped.
     code: Ranges<Arc<CodeFile>>,
     /// The same for two processes, or at two times, only if `code` is.
@@ -81,7 +81,7 @@ pub struct AddressSpace {
 }
 
 impl AddressSpace {
-    pub fn for_child(&self) -> Self {
+    pub(crate) fn for_child(&self) -> Self {
         let (code, shared) = (self.code.clone(), self.shared.clone());
         Self {
             code,
@@ -93,7 +93,7 @@ impl AddressSpace {
     }
 
     /// Gives the name of the shared memory, if that is what was mapped.
-    pub fn map(&mut self, mapping: &Mapping, time: BootTime) -> Option<Arc<str>> {
+    pub(crate) fn map(&mut self, mapping: &Mapping, time: BootTime) -> Option<Arc<str>> {
         self.remove(&mapping.range, time);
         if let Some(file) = mapping.code_file() {
             let base = mapping.range.start.wrapping_sub(mapping.offset);
@@ -107,7 +107,12 @@ impl AddressSpace {
     }
 
     /// Gives the size and the first name of the shared memory that went, if any did.
-    pub fn unmap(&mut self, mapping: Mapping, time: BootTime, tid: u32) -> Option<(u64, Arc<str>)> {
+    pub(crate) fn unmap(
+        &mut self,
+        mapping: Mapping,
+        time: BootTime,
+        tid: u32,
+    ) -> Option<(u64, Arc<str>)> {
         let removed = self.remove(&mapping.range, time);
         if self.unmapped.len() == REMEMBERED_UNMAPPINGS {
             self.unmapped.pop_front();
@@ -132,12 +137,12 @@ impl AddressSpace {
         Some((bytes, pieces.pop()?.1))
     }
 
-    pub fn code_files(&self) -> impl Iterator<Item = &FileInfo> {
+    pub(crate) fn code_files(&self) -> impl Iterator<Item = &FileInfo> {
         self.code.0.values().map(|(_, code)| &code.file.info)
     }
 
     /// Each file of code in any of `spaces`, by its path in the first.
-    pub fn files_of<'a>(spaces: impl Iterator<Item = &'a Self>) -> Vec<MappedFile> {
+    pub(crate) fn files_of<'a>(spaces: impl Iterator<Item = &'a Self>) -> Vec<MappedFile> {
         let (mut versions, mut keys) = (HashSet::new(), HashSet::new());
         (spaces.filter(|space| versions.insert(space.code_version)))
             .flat_map(|space| space.code.0.values().map(|(_, code)| &code.file))
@@ -146,7 +151,7 @@ impl AddressSpace {
             .collect()
     }
 
-    pub fn code_regions(&self) -> Vec<Region> {
+    pub(crate) fn code_regions(&self) -> Vec<Region> {
         let region = |(&start, (end, code)): (&u64, &(u64, Arc<CodeFile>))| Region {
             range: start..*end,
             flags: vm::READ | vm::EXEC,
@@ -162,7 +167,7 @@ impl AddressSpace {
     }
 
     /// Marks the captured files of code that were written to since they were mapped.
-    pub fn mark_changed_files(&self, capture: &mut Capture) {
+    pub(crate) fn mark_changed_files(&self, capture: &mut Capture) {
         for region in &mut capture.regions {
             let mapped = self.code.0.range(..=region.range.start).next_back();
             if let (Some(file), Some((_, (_, then)))) = (&mut region.file, mapped) {

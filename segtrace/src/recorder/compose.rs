@@ -25,7 +25,7 @@ const NOT_FOLLOWED: &str = "This job was not followed, so it has no history of s
     connections or samples. `segtrace watch --all` follows every job.";
 
 #[derive(Clone, Default)]
-pub struct Incident {
+pub(crate) struct Incident {
     pub id: IncidentId,
     pub stage: Stage,
     /// When the origin failed.
@@ -39,13 +39,19 @@ pub struct Incident {
     pub awaits_stacks: bool,
     /// The origin's stacks are pending, lost or without names, so it is not known which crash it is.
     pub lacks_stacks: bool,
+    /// They missed a deadline, and better ones may come.
+    pub will_be_retried: bool,
+    /// False if only the waiting for such stacks has ended.
+    pub has_news: bool,
     /// They gave way to those of other crashes.
     pub was_crowded_out: bool,
+    /// Like deaths of other jobs, which have no incident of their own.
+    pub repeats: u64,
 }
 
 /// The recorder's share of a report. [`report::Report`] explains the members that both have.
 #[derive(Clone, Default)]
-pub struct JobRecord {
+pub(crate) struct JobRecord {
     pub time: Timestamp,
     pub origin: report::Process,
     pub fallout: Vec<report::Process>,
@@ -66,7 +72,7 @@ pub struct JobRecord {
 }
 
 /// What a record is written about.
-pub struct Subject<'a> {
+pub(crate) struct Subject<'a> {
     tracker: &'a Tracker,
     root: ProcessId,
     /// The process that the report leads with.
@@ -82,7 +88,7 @@ pub struct Subject<'a> {
     pub reader: u32,
 }
 
-pub fn compose(
+pub(crate) fn compose(
     tracker: &Tracker,
     root: ProcessId,
     incident: &OpenIncident,
@@ -91,18 +97,11 @@ pub fn compose(
     let (origin, time) = (incident.origin(), incident.time());
     let first = tracker.processes.get(origin.process)?;
     let OpenIncident { failures, fallout, history, booted, .. } = incident;
-    // Whoever names a job wants all of it, so one in which several users failed is root's.
-    let has_foreign_stacks = |failure: &Failure| {
-        let process = tracker.processes.get(failure.process);
-        process.is_some_and(|it| it.identity.uid != first.identity.uid)
-            && failure.may_be_origin
-            && !failure.findings.threads.is_empty()
-    };
-    let is_roots = first.named_root.is_some() && failures.iter().any(has_foreign_stacks);
-    let reader = if is_roots { 0 } else { first.reader() };
+    let reader = if incident.is_roots { 0 } else { first.identity.uid };
     let (span, booted) = (time.back(tracker.window)..time, *booted);
     let mut record =
         Subject { tracker, root, first, span, failures, fallout, history, booted, reader }.record();
+    record.origin.had_other_rights = reader != first.identity.uid;
     record.notes.extend(origin.awaits_stacks.then(|| STACKS_PENDING.into()));
     incident.call_stacks.add_to(&mut record.timeline, time);
     Some(Incident {
@@ -114,12 +113,15 @@ pub fn compose(
         followed: tracker.is_followed(first),
         awaits_stacks: origin.awaits_stacks,
         lacks_stacks: origin.lacks_stacks(),
+        will_be_retried: origin.will_be_retried,
+        has_news: incident.has_news,
+        repeats: origin.repeats,
         was_crowded_out: origin.was_crowded_out(),
     })
 }
 
 /// For root, of a job in which nothing has failed.
-pub fn snapshot(
+pub(crate) fn snapshot(
     tracker: &Tracker,
     root: ProcessId,
     span: Range<BootTime>,
@@ -134,7 +136,7 @@ pub fn snapshot(
 }
 
 impl<'a> Subject<'a> {
-    pub fn offset(&self, time: BootTime) -> i64 {
+    pub(crate) fn offset(&self, time: BootTime) -> i64 {
         time.offset_from(self.span.end)
     }
 
@@ -173,7 +175,12 @@ impl<'a> Subject<'a> {
             let described = [&self.first].into_iter().chain(&fallout).chain(&others);
             described.filter(|process| sampled.contains_key(&process.id))
         };
-        let mut lost = self.tracker.losses.sum(start, |id| sampled.contains_key(&id));
+        let mut lost = BTreeMap::new();
+        let losses =
+            members.values().filter(|it| sampled.contains_key(&it.id)).flat_map(|it| &it.losses);
+        for loss in losses.filter(|loss| loss.time >= start) {
+            *lost.entry(loss.what).or_default() += loss.count;
+        }
         lost.insert("events beyond the report's limit", self.history.pushed_out_since(start));
         let counts = [
             ("processes beyond the report's limit", left_out.iter().sum()),

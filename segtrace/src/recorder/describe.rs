@@ -8,9 +8,10 @@ use crate::model::{BootTime, names};
 use crate::report::{self, Address, Exit, FailedReservation, OutOfMemory, Sender};
 
 /// What launchers, schedulers and people ask a process to end with.
-pub const REQUESTS_TO_END: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
+pub(crate) const REQUESTS_TO_END: [i32; 4] =
+    [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 
-pub fn describe(process: &Process, subject: &Subject) -> report::Process {
+pub(crate) fn describe(process: &Process, subject: &Subject) -> report::Process {
     let mut whole = describe_whole(process, subject);
     if let Some(fault) = &mut whole.fault {
         fault.address_space.take_if(|_| process.id != subject.first.id);
@@ -18,7 +19,8 @@ pub fn describe(process: &Process, subject: &Subject) -> report::Process {
             space.unmapped = unmapped(process, subject.span.end);
         }
     }
-    if process.visible_to(subject.reader).is_some() {
+    let mut failures = subject.failures.iter().filter(|failure| failure.process == process.id);
+    if process.visible_to(subject.reader).is_some_and(|since| failures.all(|it| it.time >= since)) {
         return whole;
     }
     // What is left, the reader could have learnt from `ps` and `wait`.
@@ -84,7 +86,6 @@ fn describe_whole(process: &Process, subject: &Subject) -> report::Process {
         cmdline: process.program.cmdline.clone(),
         uid: identity.uid,
         gid: identity.gid,
-        had_other_rights: process.had_other_rights(),
         environment: process.program.environment.clone(),
         started: Some(identity.started.wall_time(subject.booted)),
         forked: identity.forked,

@@ -21,7 +21,10 @@ const SLACK: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(1);
 
 impl Recorder {
-    pub fn observe(&mut self, Event { time, job, pid, tid, what }: Event) -> Option<StackRequest> {
+    pub(crate) fn observe(
+        &mut self,
+        Event { time, job, pid, tid, what }: Event,
+    ) -> Option<StackRequest> {
         self.prune(time);
         if matches!(
             what,
@@ -130,7 +133,7 @@ impl Recorder {
             let is_its_death =
                 |failure: &Failure| failure.process == id && !failure.is_reservation();
             if !self.jobs.values().flat_map(Job::all_failures).any(is_its_death) {
-                self.add_failure(id, time, Kind::Signal(signal));
+                self.add_death(id, time, signal, None);
             }
         }
         let detail =
@@ -185,14 +188,14 @@ impl Recorder {
             Trigger::Fault => {
                 // With no thread, the exit will tell the signal.
                 let stop = capture.threads.first()?.stop;
-                self.add_failure(id, BootTime(stop.time), Kind::Signal(stop.info.signal))?
+                self.add_death(id, BootTime(stop.time), stop.info.signal, capture.instruction())?
             }
             Trigger::Sample => return None,
             // A launcher may kill its workers, but that does not undo the fault that one hangs in.
             Trigger::Kill if failure::may_hang_in_handler(&capture) && self.is_meant_to_die(id) => {
                 self.add_failure(id, time, Kind::ExitAfterFault)?
             }
-            Trigger::Kill => self.add_failure(id, time, Kind::Signal(libc::SIGKILL))?,
+            Trigger::Kill => self.add_death(id, time, libc::SIGKILL, None)?,
             Trigger::ExitAfterFault => self.add_failure(id, time, Kind::ExitAfterFault)?,
             Trigger::GpuCall => return self.on_call_stack(capture).and(None),
             Trigger::FailedReservation => {
@@ -208,7 +211,7 @@ impl Recorder {
     }
 
     /// Whether the SIGKILL that it got is no failure.
-    fn is_meant_to_die(&self, process: ProcessId) -> bool {
+    pub(super) fn is_meant_to_die(&self, process: ProcessId) -> bool {
         self.tracker.processes.get(process).is_some_and(|victim| {
             failure::is_killed_by_ancestor(victim, &self.tracker.processes)
                 || !self.tracker.is_followed(victim) && !failure::is_killed_by_kernel(victim)
@@ -273,7 +276,6 @@ impl Recorder {
         tracker.processes.prune(process_cutoff, |process| {
             roots.contains(&process.id) || involved.contains(&process.id)
         });
-        tracker.losses.prune(process_cutoff);
         tracker.histories.retain(|&root, history| {
             history.prune(history_cutoff) && tracker.processes.get(root).is_some()
         });

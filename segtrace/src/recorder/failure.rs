@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use segtrace_common::limits::STUCK_HANDLER_NS;
 
+use super::backlog::Likeness;
 use super::process::{Process, ProcessId, Processes};
 use crate::model::BootTime;
 use crate::model::capture::Capture;
@@ -12,17 +13,17 @@ use crate::model::event::Reservation;
 use crate::report;
 
 /// How long after its child's death a parent can be said to repeat the signal.
-pub const REPEAT_WITHIN: Duration = Duration::from_secs(5);
+pub(crate) const REPEAT_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FailureId {
+pub(crate) struct FailureId {
     pub(super) job: ProcessId,
     pub(super) number: u64,
 }
 
 /// What the stacks of a capture showed.
 #[derive(Clone, Debug, Default)]
-pub struct ResolvedStacks {
+pub(crate) struct ResolvedStacks {
     /// The time and signal of the first fault, if a fault is what ended the process.
     pub first_fault: Option<(BootTime, i32)>,
     /// Has what comes from the capture: threads, modules, the fault. The recorder adds the rest.
@@ -33,7 +34,7 @@ pub struct ResolvedStacks {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Quality {
+pub(crate) enum Quality {
     #[default]
     Named,
     /// The job's files could not be read.
@@ -43,7 +44,7 @@ pub enum Quality {
 }
 
 #[derive(Clone, Debug)]
-pub enum Kind {
+pub(crate) enum Kind {
     /// A fault, an abort or SIGKILL.
     Signal(i32),
     /// An exit that is a failure only if the stack shows that a fault's handler made it.
@@ -54,7 +55,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub(crate) struct Failure {
     pub id: FailureId,
     pub process: ProcessId,
     pub time: BootTime,
@@ -70,11 +71,15 @@ pub struct Failure {
     pub findings: report::Process,
     /// About how much memory `findings` take.
     pub bytes: usize,
+    /// For a death.
+    pub likeness: Option<Likeness>,
+    /// Like deaths of other jobs, for which there was no room.
+    pub repeats: u64,
     quality: Quality,
 }
 
 impl Failure {
-    pub fn new(
+    pub(crate) fn new(
         id: FailureId,
         process: ProcessId,
         time: BootTime,
@@ -93,12 +98,14 @@ impl Failure {
             capture: None,
             findings,
             bytes: 0,
+            likeness: None,
+            repeats: 0,
             will_be_retried: false,
             quality: Quality::Named,
         }
     }
 
-    pub fn signal(&self) -> Option<i32> {
+    pub(crate) fn signal(&self) -> Option<i32> {
         match self.kind {
             Kind::Signal(signal) => Some(signal),
             _ => None,
@@ -106,34 +113,36 @@ impl Failure {
     }
 
     /// How long its stacks have been in the making.
-    pub fn known_for(&self, now: BootTime) -> Duration {
+    pub(crate) fn known_for(&self, now: BootTime) -> Duration {
         now.since(self.noticed.unwrap_or(now))
     }
 
-    pub fn lacks_stacks(&self) -> bool {
+    pub(crate) fn lacks_stacks(&self) -> bool {
         self.awaits_stacks || self.quality == Quality::Nameless || self.was_crowded_out()
     }
 
     /// Its capture gave way to others, in the kernel or in the queue. SIGKILL and the GPU's failures
     /// are often not captured, and then nothing is missing.
-    pub fn was_crowded_out(&self) -> bool {
+    pub(crate) fn was_crowded_out(&self) -> bool {
         let is_fault = self.signal().is_some_and(|signal| signal != libc::SIGKILL);
         let has_none = is_fault && !self.awaits_stacks && self.findings.threads.is_empty();
         has_none || self.quality == Quality::CrowdedOut
     }
 
-    /// Whether both are kills, or the same signal with the same stack.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub(crate) fn may_get_stacks(&self) -> bool {
+        self.awaits_stacks || self.will_be_retried
+    }
+
+    pub(crate) fn has_the_stack_of(&self, other: &Self) -> bool {
         fn places(failure: &Failure) -> impl Iterator<Item = impl PartialEq> {
             let frames = failure.findings.threads.iter().take(1).flat_map(|it| &it.frames);
             frames.map(|frame| (&frame.module, frame.offset, &frame.file, frame.line))
         }
-        self.signal() == other.signal()
-            && (self.signal() == Some(libc::SIGKILL) || places(self).eq(places(other)))
+        places(self).eq(places(other))
     }
 
     /// Whether another process sent it the signal, or ended so that it got it.
-    pub fn was_sent(&self, process: &Process) -> bool {
+    pub(crate) fn was_sent(&self, process: &Process) -> bool {
         let sent = self.signal().and_then(|signal| process.signals.get(&signal));
         sent.is_some_and(|(_, sent)| {
             sent.by_exit || sent.from.as_ref().is_some_and(|from| from.pid != process.pid)
@@ -141,19 +150,19 @@ impl Failure {
     }
 
     /// Keeps only the first `threads` of its stacks.
-    pub fn trim(&mut self, threads: usize) {
+    pub(crate) fn trim(&mut self, threads: usize) {
         if self.findings.threads.len() > threads {
             self.findings.shed_threads(threads);
             self.bytes = weight(&self.findings);
         }
     }
 
-    pub fn is_reservation(&self) -> bool {
+    pub(crate) fn is_reservation(&self) -> bool {
         matches!(self.kind, Kind::Reservation(_))
     }
 
     /// False if it turns out to be no failure.
-    pub fn add_stacks(&mut self, resolved: ResolvedStacks) -> bool {
+    pub(crate) fn add_stacks(&mut self, resolved: ResolvedStacks) -> bool {
         self.awaits_stacks = false;
         (self.quality, self.will_be_retried) = (resolved.quality, resolved.will_be_retried);
         (self.bytes, self.findings) = (weight(&resolved.process), resolved.process);
@@ -179,13 +188,13 @@ fn weight(process: &report::Process) -> usize {
 }
 
 /// Whether a process that dies of this signal has failed.
-pub fn is_fatal(signal: i32) -> bool {
+pub(crate) fn is_fatal(signal: i32) -> bool {
     use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSYS, SIGTRAP};
     matches!(signal, SIGILL | SIGTRAP | SIGABRT | SIGBUS | SIGFPE | SIGKILL | SIGSEGV | SIGSYS)
 }
 
 /// Only the stacks can tell for sure: nothing marks a handler that jumps out.
-pub fn may_hang_in_handler(capture: &Capture) -> bool {
+pub(crate) fn may_hang_in_handler(capture: &Capture) -> bool {
     capture.threads.iter().any(|thread| {
         thread.handled.iter().any(|fault| {
             fault.returned == 0 && thread.stop.time.saturating_sub(fault.time) > STUCK_HANDLER_NS
@@ -195,7 +204,7 @@ pub fn may_hang_in_handler(capture: &Capture) -> bool {
 
 /// A launcher that ends its own workers means to. So does any program that ends its own helper,
 /// though with no runtime and no name that helper is a job of its own.
-pub fn is_killed_by_ancestor(process: &Process, processes: &Processes) -> bool {
+pub(crate) fn is_killed_by_ancestor(process: &Process, processes: &Processes) -> bool {
     let Some((sent_at, kill)) = process.signals.get(&libc::SIGKILL) else { return false };
     let Some(sender) = kill.from.as_ref().filter(|_| !kill.by_exit) else { return false };
     let mut ancestors = process.ancestors.iter().filter_map(|&id| processes.get(id));
@@ -210,13 +219,13 @@ pub fn is_killed_by_ancestor(process: &Process, processes: &Processes) -> bool {
 }
 
 /// As the OOM killer does it, and not for a PID namespace whose first process has ended.
-pub fn is_killed_by_kernel(process: &Process) -> bool {
+pub(crate) fn is_killed_by_kernel(process: &Process) -> bool {
     let kill = process.signals.get(&libc::SIGKILL);
     kill.is_some_and(|(_, kill)| kill.from.is_none() && !kill.by_exit)
 }
 
 /// `unshare`, `timeout` and some shells pass on a child's fate by sending its signal to themselves.
-pub fn repeats_its_child(process: &Process, signal: i32) -> bool {
+pub(crate) fn repeats_its_child(process: &Process, signal: i32) -> bool {
     let Some((child_died, _)) = process.child_killed.filter(|&(_, of_child)| of_child == signal)
     else {
         return false;

@@ -8,7 +8,7 @@ use super::process::Process;
 use super::tracker::Tracker;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Following {
+pub(crate) enum Following {
     All,
     /// Jobs that load Python or CUDA.
     Runtimes,
@@ -17,7 +17,7 @@ pub enum Following {
 }
 
 impl Tracker {
-    pub fn is_followed(&self, process: &Process) -> bool {
+    pub(crate) fn is_followed(&self, process: &Process) -> bool {
         match self.following {
             Following::All => true,
             Following::Runtimes => self.processes.root_of(process).has_runtime,
@@ -26,7 +26,7 @@ impl Tracker {
     }
 
     /// A process that loads a runtime takes its descendants into its job.
-    pub fn note_runtime_in(&mut self, pid: u32) {
+    pub(crate) fn note_runtime_in(&mut self, pid: u32) {
         let Some(process) =
             self.processes.live_with_pid_mut(pid).filter(|process| !process.has_runtime)
         else {
@@ -44,7 +44,7 @@ impl Tracker {
 
 impl Recorder {
     /// The file has turned out to be a Python interpreter or a CUDA library.
-    pub fn note_runtime(&mut self, file: FileKey) {
+    pub(crate) fn note_runtime(&mut self, file: FileKey) {
         self.tracker.runtimes.insert(file);
         let has_it = |process: &&Process| {
             process.address_space.code_files().any(|mapped| mapped.key == file)
@@ -54,18 +54,18 @@ impl Recorder {
         users.into_iter().for_each(|pid| self.tracker.note_runtime_in(pid));
     }
 
-    pub fn followed_count(&self) -> usize {
+    pub(crate) fn followed_count(&self) -> usize {
         self.live_processes().filter(|process| self.tracker.is_followed(process)).count()
     }
 
-    pub fn select(&mut self, pid: u32, selected: bool) {
+    pub(crate) fn select(&mut self, pid: u32, selected: bool) {
         if let Some(process) = self.tracker.processes.live_with_pid_mut(pid) {
             process.selected = selected;
         }
     }
 
     /// What the kernel side must be told: for some pids, whether they are now followed.
-    pub fn take_following(&mut self) -> Vec<(u32, bool)> {
+    pub(crate) fn take_following(&mut self) -> Vec<(u32, bool)> {
         let unsettled = std::mem::take(&mut self.tracker.unsettled);
         if self.tracker.following == Following::All {
             return Vec::new();

@@ -7,11 +7,11 @@ use crate::model::BootTime;
 use crate::report::{Detail, ShmEvent};
 
 /// For each of the two classes of event.
-pub const MOST_EVENTS: usize = 25_000;
+pub(crate) const MOST_EVENTS: usize = 25_000;
 const NANOSECONDS_PER_TALLY: u64 = 100_000_000;
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub time: BootTime,
     pub pid: u32,
     pub tid: u32,
@@ -19,8 +19,12 @@ pub struct Entry {
 }
 
 impl Entry {
+    fn is_instant(&self) -> bool {
+        !matches!(self.detail, Detail::Connect(_) | Detail::Cuda(_) | Detail::Cudnn(_))
+    }
+
     /// Whether a healthy job can have thousands of these in a second.
-    pub fn is_routine(&self) -> bool {
+    pub(crate) fn is_routine(&self) -> bool {
         match &self.detail {
             Detail::Shm(ShmEvent { error, .. }) => error.is_none(),
             Detail::Connect(connect) => {
@@ -37,7 +41,7 @@ impl Entry {
 
 /// Routine events have a queue of their own, so that a flood of them pushes out nothing else.
 #[derive(Clone, Debug, Default)]
-pub struct History {
+pub(crate) struct History {
     routine: VecDeque<(ProcessId, Entry)>,
     notable: VecDeque<(ProcessId, Entry)>,
     /// How many were pushed out, by about when they happened.
@@ -45,7 +49,7 @@ pub struct History {
 }
 
 impl History {
-    pub fn push(&mut self, process: ProcessId, entry: Entry) {
+    pub(crate) fn push(&mut self, process: ProcessId, entry: Entry) {
         let queue = if entry.is_routine() { &mut self.routine } else { &mut self.notable };
         queue.push_back((process, entry));
         if queue.len() > MOST_EVENTS
@@ -64,7 +68,7 @@ impl History {
 
     /// For an incident's own copy: what came before the failure matters most, so nothing is pushed
     /// out, and there is as much room again for what comes after.
-    pub fn append(&mut self, process: ProcessId, entry: Entry) {
+    pub(crate) fn append(&mut self, process: ProcessId, entry: Entry) {
         let queue = if entry.is_routine() { &mut self.routine } else { &mut self.notable };
         if queue.len() < 2 * MOST_EVENTS {
             queue.push_back((process, entry));
@@ -76,7 +80,7 @@ impl History {
     }
 
     /// False if nothing is left.
-    pub fn prune(&mut self, cutoff: BootTime) -> bool {
+    pub(crate) fn prune(&mut self, cutoff: BootTime) -> bool {
         for queue in [&mut self.routine, &mut self.notable] {
             while queue.pop_front_if(|(_, entry)| entry.time < cutoff).is_some() {}
         }
@@ -85,11 +89,23 @@ impl History {
     }
 
     /// In no particular order.
-    pub fn entries(&self) -> impl Iterator<Item = &(ProcessId, Entry)> {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &(ProcessId, Entry)> {
         self.notable.iter().chain(&self.routine)
     }
 
-    pub fn pushed_out_since(&self, since: BootTime) -> u64 {
+    /// Like [`Self::entries`], without a look at most of those that are older.
+    pub(crate) fn entries_since(
+        &self,
+        time: BootTime,
+    ) -> impl Iterator<Item = &(ProcessId, Entry)> {
+        [&self.notable, &self.routine].into_iter().flat_map(move |queue| {
+            // A call is entered at its end, with the time of its start.
+            let is_older = |(_, it): &(_, Entry)| it.time < time && it.is_instant();
+            queue.range(queue.iter().rposition(is_older).map_or(0, |last| last + 1)..)
+        })
+    }
+
+    pub(crate) fn pushed_out_since(&self, since: BootTime) -> u64 {
         self.pushed_out.iter().filter(|(time, _)| *time >= since).map(|(_, count)| count).sum()
     }
 }

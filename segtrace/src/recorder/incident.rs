@@ -14,10 +14,10 @@ use super::tracker::Tracker;
 use crate::model::BootTime;
 
 /// How long a failed reservation waits for a fault to take its place, or to be made good.
-pub const SUSPICION: Duration = Duration::from_secs(3);
+pub(crate) const SUSPICION: Duration = Duration::from_secs(3);
 const QUIET: Duration = Duration::from_secs(2);
 /// A little under the promised 4 s, which include the writing.
-pub const STORE_WITHIN: Duration = Duration::from_millis(3750);
+pub(crate) const STORE_WITHIN: Duration = Duration::from_millis(3750);
 /// Launchers wait 30 s between SIGTERM and SIGKILL.
 const FALLOUT_WITHIN: Duration = Duration::from_secs(60);
 /// Later than this, a process that exits with 0 has simply finished its work.
@@ -32,10 +32,10 @@ const ALL_THREADS_BYTES: usize = 12 << 20;
 const MOST_STACKS_BYTES: usize = 20 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct IncidentId(u64);
+pub(crate) struct IncidentId(u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Stage {
+pub(crate) enum Stage {
     /// The origin is known. It comes again if an earlier failure turns up before the first store,
     /// or if its stacks were late.
     #[default]
@@ -44,7 +44,7 @@ pub enum Stage {
     Settled,
 }
 
-pub struct OpenIncident {
+pub(crate) struct OpenIncident {
     pub id: IncidentId,
     /// The origin first.
     pub failures: Vec<Failure>,
@@ -54,16 +54,25 @@ pub struct OpenIncident {
     pub call_stacks: ShownStacks,
     pub booted: Timestamp,
     /// When it was last handed on to be stored.
-    settled_at: Option<BootTime>,
+    pub settled_at: Option<BootTime>,
     /// It was only counted, so no more is told of it.
     pub is_repeat: bool,
+    /// It holds what the origin's user may not see. No later revision goes back on that.
+    pub is_roots: bool,
+    /// Something has changed since it was last handed on.
+    pub has_news: bool,
     announced: Option<FailureId>,
     /// When the last thing happened that the stored report lacks.
     pub changed_at: Option<BootTime>,
 }
 
 impl OpenIncident {
-    pub fn new(tracker: &Tracker, root: ProcessId, origin: Failure, booted: Timestamp) -> Self {
+    pub(crate) fn new(
+        tracker: &Tracker,
+        root: ProcessId,
+        origin: Failure,
+        booted: Timestamp,
+    ) -> Self {
         let members = || tracker.processes.of_job(root);
         let since = origin.time.back(tracker.window);
         let mut incident = Self {
@@ -76,36 +85,38 @@ impl OpenIncident {
             booted,
             settled_at: None,
             is_repeat: false,
+            is_roots: false,
+            has_news: true,
             announced: None,
         };
         members().for_each(|process| incident.on_end(process));
         incident
     }
 
-    pub fn origin(&self) -> &Failure {
+    pub(crate) fn origin(&self) -> &Failure {
         &self.failures[0]
     }
 
-    pub fn time(&self) -> BootTime {
+    pub(crate) fn time(&self) -> BootTime {
         self.origin().time
     }
 
-    pub fn involves(&self, process: ProcessId) -> bool {
+    pub(crate) fn involves(&self, process: ProcessId) -> bool {
         self.fallout.contains(&process)
             || self.failures.iter().any(|failure| failure.process == process)
     }
 
-    pub fn has(&self, id: FailureId) -> bool {
+    pub(crate) fn has(&self, id: FailureId) -> bool {
         self.failures.iter().any(|failure| failure.id == id)
     }
 
-    pub fn record(&mut self, process: ProcessId, entry: &Entry) {
-        if self.settled_at.is_none() || !entry.is_routine() {
+    pub(crate) fn record(&mut self, process: ProcessId, entry: &Entry) {
+        if !self.is_repeat && (self.settled_at.is_none() || !entry.is_routine()) {
             self.history.append(process, entry.clone());
         }
     }
 
-    pub fn on_end(&mut self, process: &Process) {
+    pub(crate) fn on_end(&mut self, process: &Process) {
         let Some(ended) = process.ended.filter(|ended| ended.time >= self.time()) else { return };
         let delay = ended.time.since(self.time());
         let clean = ended.exit_code() == Some(0);
@@ -117,7 +128,7 @@ impl OpenIncident {
         }
     }
 
-    pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
+    pub(crate) fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
         let Some(failure) = self.failures.iter_mut().find(|failure| failure.id == id) else {
             if self.call_stacks.add_stacks(id, resolved) {
                 self.touch(self.time());
@@ -127,7 +138,7 @@ impl OpenIncident {
         let is_news = failure.awaits_stacks || failure.findings != resolved.process;
         failure.add_stacks(resolved);
         if !is_news {
-            return;
+            return self.end_retries(id);
         }
         let time = failure.time;
         self.keep_to_budget();
@@ -136,7 +147,28 @@ impl OpenIncident {
         self.touch(time);
     }
 
-    pub fn absorb(&mut self, failures: Vec<Failure>) {
+    /// One that was taken for a repeat for now can be judged once its origin's stacks are final.
+    pub(crate) fn end_retries(&mut self, id: FailureId) {
+        if self.origin().id == id && !self.origin().will_be_retried {
+            self.changed_at = self.changed_at.max(Some(self.time()));
+        }
+    }
+
+    /// Whoever names a job wants all of it, so one in which several users failed is root's.
+    fn is_for_root_alone(&self, tracker: &Tracker) -> bool {
+        let Some(first) = tracker.processes.get(self.origin().process) else { return true };
+        let is_foreign = |failure: &Failure| {
+            let process = tracker.processes.get(failure.process);
+            process.is_some_and(|it| it.identity.uid != first.identity.uid)
+                && failure.may_be_origin
+                && !failure.findings.threads.is_empty()
+        };
+        first.had_other_rights()
+            || first.own_since > self.time()
+            || first.named_root.is_some() && self.failures.iter().any(is_foreign)
+    }
+
+    pub(crate) fn absorb(&mut self, failures: Vec<Failure>) {
         if failures.is_empty() {
             return;
         }
@@ -164,7 +196,7 @@ impl OpenIncident {
     }
 
     /// The failures that would vanish with a repeat, though nothing traces them to it.
-    pub fn release_unrelated(&mut self, tracker: &Tracker) -> Vec<Failure> {
+    pub(crate) fn release_unrelated(&mut self, tracker: &Tracker) -> Vec<Failure> {
         if !self.is_repeat {
             return Vec::new();
         }
@@ -178,27 +210,40 @@ impl OpenIncident {
         released
     }
 
-    pub fn is_unrelated(&self, failure: &Failure, process: &Process, tracker: &Tracker) -> bool {
+    pub(crate) fn is_unrelated(
+        &self,
+        failure: &Failure,
+        process: &Process,
+        tracker: &Tracker,
+    ) -> bool {
         let origin = self.origin();
+        let Some(failed) = tracker.processes.get(origin.process) else { return false };
         let gave_up = || {
-            let failed = tracker.processes.get(origin.process);
             process.has_lost_a_peer_since(origin.time)
                 || process.program.environment.contains_key("WORLD_SIZE")
-                || failed.is_some_and(|failed| failed.ancestors.contains(&process.id))
+                || failed.ancestors.contains(&process.id)
         };
         let follows = failure.process == origin.process
             || failure.was_sent(process)
             || failure.signal() == Some(libc::SIGABRT) && gave_up();
-        is_candidate(failure) && !failure.lacks_stacks() && !follows && !failure.is_like(origin)
+        let is_alike = || match failure.signal() {
+            signal if signal != origin.signal() => false,
+            Some(libc::SIGKILL) => process.program.cmdline == failed.program.cmdline,
+            _ if failure.lacks_stacks() || origin.lacks_stacks() => {
+                process.identity.name == failed.identity.name
+            }
+            _ => failure.has_the_stack_of(origin),
+        };
+        is_candidate(failure) && !failure.may_get_stacks() && !follows && !is_alike()
     }
 
-    pub fn touch(&mut self, time: BootTime) {
-        self.changed_at = self.changed_at.max(Some(time));
+    pub(crate) fn touch(&mut self, time: BootTime) {
+        (self.changed_at, self.has_news) = (self.changed_at.max(Some(time)), true);
     }
 
     /// Until the incident is stored, every failure in the job is part of it. After that, only one
     /// that can be traced to it.
-    pub fn takes(&self, failure: &Failure, process: &Process) -> bool {
+    pub(crate) fn takes(&self, failure: &Failure, process: &Process) -> bool {
         let delay = failure.time.since(self.time());
         if failure.is_reservation() {
             // The workers of a job that is short of shared memory meet that one after another.
@@ -240,16 +285,16 @@ impl OpenIncident {
         self.awaits_failures_stacks() || !self.call_stacks.is_complete()
     }
 
-    pub fn awaits_failures_stacks(&self) -> bool {
+    pub(crate) fn awaits_failures_stacks(&self) -> bool {
         self.failures.iter().any(|failure| failure.awaits_stacks)
     }
 
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.changed_at.is_some() || self.awaits_stacks()
     }
 
     /// Tells its origin if that is news, and has it stored if that is `due`.
-    pub fn advance(
+    pub(crate) fn advance(
         &mut self,
         tracker: &Tracker,
         root: ProcessId,
@@ -260,6 +305,7 @@ impl OpenIncident {
             self.changed_at = None;
             return;
         }
+        self.is_roots |= self.is_for_root_alone(tracker);
         let origin = self.origin();
         if self.announced != Some(origin.id) && (due.is_some() || !origin.awaits_stacks) {
             self.announced = Some(origin.id);
@@ -268,22 +314,22 @@ impl OpenIncident {
         if due.is_some() {
             (self.settled_at, self.changed_at) = (due, None);
             reached.extend(compose(tracker, root, self, Stage::Settled));
+            self.has_news = false;
         }
     }
 
     /// Whether nothing more can be told of it. `is_over` if no more of its job can be fallout.
-    pub fn can_close(&self, now: BootTime, is_over: bool, is_crowded: bool) -> bool {
-        let is_pending = |failure: &Failure| failure.awaits_stacks || failure.will_be_retried;
+    pub(crate) fn can_close(&self, now: BootTime, is_over: bool, is_crowded: bool) -> bool {
         // A wrapper may yet repeat the signal, or the incident be found a repeat.
         let has_had_grace = is_crowded && self.failures.len() == 1
             || self.settled_at.is_some_and(|settled| now.since(settled) > REPEAT_WITHIN);
         self.changed_at.is_none()
-            && !self.failures.iter().any(is_pending)
+            && !self.failures.iter().any(Failure::may_get_stacks)
             && has_had_grace
             && (is_over || now.since(self.time()) > FALLOUT_WITHIN)
     }
 
-    pub fn is_due(&self, now: BootTime, job_ended: bool) -> bool {
+    pub(crate) fn is_due(&self, now: BootTime, job_ended: bool) -> bool {
         let Some(changed_at) = self.changed_at else { return false };
         let complete = !self.awaits_stacks();
         if self.settled_at.is_none() {
@@ -296,6 +342,6 @@ impl OpenIncident {
     }
 }
 
-pub fn is_candidate(failure: &Failure) -> bool {
+pub(crate) fn is_candidate(failure: &Failure) -> bool {
     failure.may_be_origin && !failure.is_reservation()
 }

@@ -4,7 +4,7 @@ use super::failure::{Failure, FailureId, ResolvedStacks};
 use super::incident::OpenIncident;
 use super::process::{Process, ProcessId};
 
-pub struct Job {
+pub(crate) struct Job {
     pub root: ProcessId,
     /// Those that belong to no incident yet.
     pub failures: Vec<Failure>,
@@ -16,11 +16,11 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(root: ProcessId) -> Self {
+    pub(crate) fn new(root: ProcessId) -> Self {
         Self { root, failures: Vec::new(), incident: None, earlier: Vec::new(), has_ended: false }
     }
 
-    pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
+    pub(crate) fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
         if let Some(index) = self.failures.iter().position(|failure| failure.id == id) {
             if !self.failures[index].add_stacks(resolved) {
                 self.failures.remove(index);
@@ -32,38 +32,49 @@ impl Job {
         }
     }
 
-    pub fn all_failures(&self) -> impl Iterator<Item = &Failure> {
+    pub(crate) fn all_failures(&self) -> impl Iterator<Item = &Failure> {
         self.failures.iter().chain(self.incidents().flat_map(|incident| &incident.failures))
     }
 
-    pub fn incidents_mut(&mut self) -> impl Iterator<Item = &mut OpenIncident> {
+    /// Those that have not been stored with their stacks.
+    pub(crate) fn waiting_failures(&self) -> impl Iterator<Item = &Failure> {
+        let taken = self.incidents().flat_map(|incident| {
+            incident
+                .failures
+                .iter()
+                .filter(|it| it.may_get_stacks() || incident.settled_at.is_none())
+        });
+        self.failures.iter().chain(taken)
+    }
+
+    pub(crate) fn incidents_mut(&mut self) -> impl Iterator<Item = &mut OpenIncident> {
         self.earlier.iter_mut().chain(&mut self.incident)
     }
 
-    pub fn failure_mut(&mut self, id: FailureId) -> Option<&mut Failure> {
+    pub(crate) fn failure_mut(&mut self, id: FailureId) -> Option<&mut Failure> {
         let incidents = self.earlier.iter_mut().chain(&mut self.incident);
         let taken = incidents.flat_map(|incident| &mut incident.failures);
         self.failures.iter_mut().chain(taken).find(|failure| failure.id == id)
     }
 
-    pub fn incidents(&self) -> impl Iterator<Item = &OpenIncident> {
+    pub(crate) fn incidents(&self) -> impl Iterator<Item = &OpenIncident> {
         self.earlier.iter().chain(&self.incident)
     }
 
     /// Those that its report will need.
-    pub fn processes(&self) -> impl Iterator<Item = ProcessId> {
+    pub(crate) fn processes(&self) -> impl Iterator<Item = ProcessId> {
         let fallout = self.incidents().flat_map(|incident| incident.fallout.iter().copied());
         self.all_failures().map(|failure| failure.process).chain(fallout).chain([self.root])
     }
 
     /// Its incident, if the process has a part in it.
-    pub fn incident_of(&mut self, process: &Process) -> Option<&mut OpenIncident> {
+    pub(crate) fn incident_of(&mut self, process: &Process) -> Option<&mut OpenIncident> {
         let incident = self.incident.as_mut()?;
         (process.belongs_to(self.root) || incident.involves(process.id)).then_some(incident)
     }
 
     /// Whether a failure in a job within this one, such as a notebook's kernel, follows from one here.
-    pub fn has_led_to(&self, failure: &Failure, process: &Process) -> bool {
+    pub(crate) fn has_led_to(&self, failure: &Failure, process: &Process) -> bool {
         let leads_to_it = |earlier: &Failure| {
             process.ancestors.contains(&earlier.process)
                 || process.id == earlier.process
@@ -74,7 +85,7 @@ impl Job {
     }
 
     /// Whether a failure of one of its processes could be fallout of what has failed already.
-    pub fn would_take(&self, failure: &Failure, process: &Process) -> bool {
+    pub(crate) fn would_take(&self, failure: &Failure, process: &Process) -> bool {
         !self.failures.is_empty()
             || self.incident.as_ref().is_some_and(|incident| incident.takes(failure, process))
     }

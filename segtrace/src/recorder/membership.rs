@@ -9,7 +9,7 @@ use super::process::{Process, ProcessId, Processes};
 const SET_BY_TORCHRUN: &str = "TORCHELASTIC_RUN_ID";
 
 impl Process {
-    pub fn belongs_to(&self, root: ProcessId) -> bool {
+    pub(crate) fn belongs_to(&self, root: ProcessId) -> bool {
         match self.named_root {
             Some(named) => named == root,
             None => self.id == root || self.own_ancestors().any(|id| id == root),
@@ -29,7 +29,7 @@ impl Process {
 
 impl Processes {
     /// The topmost Python or CUDA process of the same user and session, or else the process itself.
-    pub fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
+    pub(crate) fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
         if let Some(named) = process.named_root {
             return self.get(named).unwrap_or(process);
         }

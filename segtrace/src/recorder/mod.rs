@@ -4,6 +4,7 @@
 
 mod activity;
 mod address_space;
+mod backlog;
 mod compose;
 mod describe;
 mod events;
@@ -13,7 +14,6 @@ mod gpu;
 mod history;
 mod incident;
 mod job;
-mod losses;
 mod membership;
 mod process;
 mod progress;
@@ -21,29 +21,30 @@ mod progress;
 mod tests;
 mod tracker;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use activity::usage;
-pub use compose::{Incident, JobRecord};
-pub use failure::{FailureId, Quality, ResolvedStacks};
-pub use following::Following;
-pub use incident::{IncidentId, Stage};
+pub(crate) use activity::usage;
+pub(crate) use compose::{Incident, JobRecord};
+pub(crate) use failure::{FailureId, Quality, ResolvedStacks};
+pub(crate) use following::Following;
+pub(crate) use incident::{IncidentId, Stage};
 use jiff::Timestamp;
-pub use process::{Process, ProcessId};
+pub(crate) use process::{Process, ProcessId};
 
+use self::backlog::Backlog;
 use self::job::Job;
 use self::tracker::Tracker;
 use crate::model::BootTime;
 use crate::model::capture::Capture;
-use crate::model::event::JobId;
+use crate::model::event::{JobId, Loss};
 use crate::model::files::InUse;
 
 /// With more jobs than this that have failed, those that have ended are forgotten once stored.
 const MOST_FAILED_JOBS: usize = 128;
 
-pub struct Recorder {
+pub(crate) struct Recorder {
     tracker: Tracker,
     /// By root; only those with a failure or a recent incident.
     jobs: BTreeMap<ProcessId, Job>,
@@ -51,50 +52,54 @@ pub struct Recorder {
     named: BTreeMap<JobId, (u32, Option<ProcessId>)>,
     /// The root that segtrace itself has started.
     launched: Option<u32>,
+    backlog: Backlog,
     failure_count: u64,
     pruned_at: BootTime,
 }
 
 /// A capture whose stacks the recorder waits for, through [`Recorder::add_stacks`].
-pub struct StackRequest {
+pub(crate) struct StackRequest {
     pub failure: FailureId,
     pub capture: Arc<Capture>,
 }
 
 impl Recorder {
-    pub fn new(window: Duration, following: Following, now: BootTime) -> Self {
+    pub(crate) fn new(window: Duration, following: Following, now: BootTime) -> Self {
         Self {
             tracker: Tracker::new(window, following, now),
             jobs: BTreeMap::new(),
             named: BTreeMap::new(),
             launched: None,
+            backlog: Backlog::default(),
             failure_count: 0,
             pruned_at: now,
         }
     }
 
     /// Processes of any other job id are told apart by their sessions.
-    pub fn name_job(&mut self, id: JobId, root_pid: u32, already_running: bool) {
+    pub(crate) fn name_job(&mut self, id: JobId, root_pid: u32, already_running: bool) {
         self.launched = self.launched.or((!already_running).then_some(root_pid));
         self.named.insert(id, (root_pid, None));
     }
 
-    pub fn add_stacks(&mut self, failure: FailureId, resolved: ResolvedStacks) {
+    pub(crate) fn add_stacks(&mut self, failure: FailureId, resolved: ResolvedStacks) {
         if let Some(job) = self.jobs.get_mut(&failure.job) {
             job.add_stacks(failure, resolved);
         }
     }
 
     /// No better stacks will come for this failure.
-    pub fn keep_stacks(&mut self, id: FailureId) {
-        if let Some(failure) = self.jobs.get_mut(&id.job).and_then(|job| job.failure_mut(id)) {
+    pub(crate) fn keep_stacks(&mut self, id: FailureId) {
+        if let Some(failure) = self.failure_mut(id) {
             failure.will_be_retried = false;
         }
+        let incidents = self.jobs.get_mut(&id.job).into_iter().flat_map(Job::incidents_mut);
+        incidents.for_each(|incident| incident.end_retries(id));
     }
 
     /// The incident is counted and not stored. Failures that it had taken in for no better reason
     /// than their time become incidents of their own.
-    pub fn note_repeat(&mut self, id: IncidentId) {
+    pub(crate) fn note_repeat(&mut self, id: IncidentId) {
         let mut incidents = self.jobs.values_mut().flat_map(Job::incidents_mut);
         if let Some(incident) = incidents.find(|incident| incident.id == id) {
             incident.is_repeat = true;
@@ -104,12 +109,25 @@ impl Recorder {
     }
 
     /// Those of which more may be told.
-    pub fn open_incidents(&self) -> HashSet<IncidentId> {
+    pub(crate) fn open_incidents(&self) -> HashSet<IncidentId> {
         self.jobs.values().flat_map(Job::incidents).map(|incident| incident.id).collect()
     }
 
+    /// Their processes may have ended since.
+    pub(crate) fn note_losses(&mut self, losses: Vec<Loss>) {
+        if losses.is_empty() {
+            return;
+        }
+        let processes = &mut self.tracker.processes;
+        let latest: HashMap<_, _> = processes.all().map(|it| (it.pid, it.id)).collect();
+        for loss in losses {
+            let process = latest.get(&loss.pid).and_then(|&id| processes.get_mut(id));
+            process.into_iter().for_each(|process| process.note_loss(loss));
+        }
+    }
+
     /// Gives the sampled process, and the root of its job.
-    pub fn note_sample(
+    pub(crate) fn note_sample(
         &mut self,
         sample: &Capture,
         time: BootTime,
@@ -121,12 +139,12 @@ impl Recorder {
     }
 
     /// The incidents that have reached a new stage. `booted` turns boot time into wall time.
-    pub fn poll(&mut self, now: BootTime, booted: Timestamp) -> Vec<Incident> {
+    pub(crate) fn poll(&mut self, now: BootTime, booted: Timestamp) -> Vec<Incident> {
         self.advance(now, booted, false)
     }
 
     /// Like [`Self::poll`], but waits for nothing more: watching is about to end.
-    pub fn flush(&mut self, now: BootTime, booted: Timestamp) -> Vec<Incident> {
+    pub(crate) fn flush(&mut self, now: BootTime, booted: Timestamp) -> Vec<Incident> {
         self.advance(now, booted, true)
     }
 
@@ -138,16 +156,17 @@ impl Recorder {
             job.close_finished(now, is_crowded);
             job.all_failures().next().is_some()
         });
+        self.backlog = Backlog::of(self.jobs.values().flat_map(Job::waiting_failures));
         reached
     }
 
     /// Whether a failure is yet to be judged, stored or amended.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.jobs.values().any(Job::is_busy)
     }
 
     /// The job's processes and history up to `now`, as a report in which nothing failed.
-    pub fn snapshot(
+    pub(crate) fn snapshot(
         &self,
         root: ProcessId,
         since: BootTime,
@@ -157,26 +176,26 @@ impl Recorder {
         compose::snapshot(&self.tracker, root, since..now, booted)
     }
 
-    pub fn live_process(&self, pid: u32) -> Option<&Process> {
+    pub(crate) fn live_process(&self, pid: u32) -> Option<&Process> {
         self.tracker.processes.live_with_pid(pid)
     }
 
-    pub fn live_processes(&self) -> impl Iterator<Item = &Process> {
+    pub(crate) fn live_processes(&self) -> impl Iterator<Item = &Process> {
         self.tracker.processes.live()
     }
 
     /// The root of the process's job.
-    pub fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
+    pub(crate) fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
         self.tracker.processes.root_of(process)
     }
 
     /// Takes a process as ended whose exit was never heard of.
-    pub fn forget(&mut self, pid: u32, now: BootTime) {
+    pub(crate) fn forget(&mut self, pid: u32, now: BootTime) {
         self.tracker.processes.end(pid, now, None);
     }
 
     /// The files of the processes that were alive at `since`. What is known of others is dropped.
-    pub fn keep_files_in_use(&mut self, since: BootTime) -> InUse {
+    pub(crate) fn keep_files_in_use(&mut self, since: BootTime) -> InUse {
         let mut in_use = InUse::default();
         let mut seen = HashSet::new();
         let alive = self.tracker.processes.all().filter(|process| process.was_alive_since(since));

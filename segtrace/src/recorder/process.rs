@@ -2,24 +2,25 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
 use segtrace_common::PageUsage;
 
 use super::address_space::AddressSpace;
 use super::gpu::GpuState;
 use crate::model::BootTime;
-use crate::model::event::{Identity, Program, SentSignal};
+use crate::model::event::{Identity, Loss, Program, SentSignal};
 
 const MOST_ANCESTORS: usize = 64;
 /// Ended processes that are remembered, beyond which the oldest go before their time.
-const MOST_ENDED: usize = 20_000;
+const MOST_ENDED: usize = 8192;
 
 /// Unlike a pid, never used twice. Rises in the order in which processes appear.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ProcessId(pub u64);
+pub(crate) struct ProcessId(pub u64);
 
 #[derive(Clone, Debug, Default)]
-pub struct Process {
+pub(crate) struct Process {
     pub id: ProcessId,
     pub pid: u32,
     pub identity: Identity,
@@ -55,22 +56,27 @@ pub struct Process {
     /// The size of a reservation that failed and has not been made good.
     pub short_of: Option<u64>,
     pub gpu: GpuState,
+    pub has_children: bool,
+    /// It died while too many like it waited, so its death is no failure of its own.
+    pub was_surplus: bool,
+    /// What was dropped of its records.
+    pub losses: Vec<Loss>,
     pub ended: Option<Ended>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Ended {
+pub(crate) struct Ended {
     pub time: BootTime,
     /// As `wait` gives it; none if the exit's record was lost.
     pub status: Option<i32>,
 }
 
 impl Ended {
-    pub fn signal(self) -> Option<i32> {
+    pub(crate) fn signal(self) -> Option<i32> {
         self.status.filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status))
     }
 
-    pub fn exit_code(self) -> Option<u8> {
+    pub(crate) fn exit_code(self) -> Option<u8> {
         self.status
             .filter(|&status| libc::WIFEXITED(status))
             .map(|status| libc::WEXITSTATUS(status) as u8)
@@ -91,21 +97,21 @@ impl Process {
     }
 
     /// Takes the effective user and group that a capture shows.
-    pub fn note_user(&mut self, uid: u32, gid: u32) {
+    pub(crate) fn note_user(&mut self, uid: u32, gid: u32) {
         self.changed_user |= (uid, gid) != (self.identity.uid, self.identity.gid);
         if self.identity.uid != 0 {
             (self.identity.uid, self.identity.gid) = (uid, gid);
         }
     }
 
-    pub fn note_dumpability(&mut self, not_dumpable: bool, time: BootTime) {
+    pub(crate) fn note_dumpability(&mut self, not_dumpable: bool, time: BootTime) {
         if std::mem::replace(&mut self.identity.not_dumpable, not_dumpable) && !not_dumpable {
             self.own_since = time;
         }
     }
 
     /// From when on `reader` may see what it did and held, if at all.
-    pub fn visible_to(&self, reader: u32) -> Option<BootTime> {
+    pub(crate) fn visible_to(&self, reader: u32) -> Option<BootTime> {
         match reader {
             0 => Some(BootTime::default()),
             _ => {
@@ -115,36 +121,47 @@ impl Process {
     }
 
     /// The user who may read a report about it, beside root.
-    pub fn reader(&self) -> u32 {
+    pub(crate) fn reader(&self) -> u32 {
         if self.had_other_rights() { 0 } else { self.identity.uid }
     }
 
     /// Whether it may hold what its user may not see.
-    pub fn had_other_rights(&self) -> bool {
+    pub(crate) fn had_other_rights(&self) -> bool {
         self.changed_user || self.identity.not_dumpable
     }
 
     /// Those that may pass on its fate: its parent, and the next, as `sudo` has a monitor between.
-    pub fn parents(&self) -> &[ProcessId] {
+    pub(crate) fn parents(&self) -> &[ProcessId] {
         self.ancestors.get(..2).unwrap_or(&self.ancestors)
     }
 
-    pub fn has_lost_a_peer_since(&self, time: BootTime) -> bool {
+    /// Like ones within a second are joined.
+    pub(crate) fn note_loss(&mut self, loss: Loss) {
+        let is_joined = |it: &&mut Loss| {
+            it.what == loss.what && loss.time.since(it.time) < Duration::from_secs(1)
+        };
+        match self.losses.iter_mut().rfind(is_joined) {
+            Some(earlier) => earlier.count += loss.count,
+            None => self.losses.push(loss),
+        }
+    }
+
+    pub(crate) fn has_lost_a_peer_since(&self, time: BootTime) -> bool {
         self.lost_peer.is_some_and(|lost| lost >= time)
     }
 
-    pub fn was_alive_since(&self, time: BootTime) -> bool {
+    pub(crate) fn was_alive_since(&self, time: BootTime) -> bool {
         self.ended.is_none_or(|ended| ended.time >= time)
     }
 
     /// The pid that sent this signal to it last; none if the kernel did.
-    pub fn sender_of(&self, signal: i32) -> Option<u32> {
+    pub(crate) fn sender_of(&self, signal: i32) -> Option<u32> {
         Some(self.signals.get(&signal)?.1.from.as_ref()?.pid)
     }
 }
 
 #[derive(Debug, Default)]
-pub struct Processes {
+pub(crate) struct Processes {
     by_id: BTreeMap<ProcessId, Process>,
     live: HashMap<u32, ProcessId>,
     next_id: u64,
@@ -152,7 +169,7 @@ pub struct Processes {
 
 impl Processes {
     /// A forked process starts as a copy of its parent.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         pid: u32,
         identity: Identity,
@@ -176,13 +193,16 @@ impl Processes {
                 process.address_space = parent.address_space.for_child();
             }
         }
+        if let Some(parent) = self.live_with_pid_mut(identity.parent_pid) {
+            parent.has_children = true;
+        }
         process.foreign_ancestor = self.foreign_ancestor(&process, identity.uid);
         process.identity = identity;
         self.live.insert(pid, process.id);
         self.by_id.entry(process.id).or_insert(process)
     }
 
-    pub fn start_program(
+    pub(crate) fn start_program(
         &mut self,
         id: ProcessId,
         identity: Identity,
@@ -201,7 +221,12 @@ impl Processes {
         process.ancestors.iter().copied().find(is_foreign)
     }
 
-    pub fn end(&mut self, pid: u32, time: BootTime, status: Option<i32>) -> Option<&Process> {
+    pub(crate) fn end(
+        &mut self,
+        pid: u32,
+        time: BootTime,
+        status: Option<i32>,
+    ) -> Option<&Process> {
         let process = self.by_id.get_mut(&self.live.remove(&pid)?)?;
         let ended = Ended { time, status };
         process.ended = Some(ended);
@@ -216,41 +241,44 @@ impl Processes {
         self.get(id)
     }
 
-    pub fn get(&self, id: ProcessId) -> Option<&Process> {
+    pub(crate) fn get(&self, id: ProcessId) -> Option<&Process> {
         self.by_id.get(&id)
     }
 
-    pub fn get_mut(&mut self, id: ProcessId) -> Option<&mut Process> {
+    pub(crate) fn get_mut(&mut self, id: ProcessId) -> Option<&mut Process> {
         self.by_id.get_mut(&id)
     }
 
-    pub fn live_with_pid(&self, pid: u32) -> Option<&Process> {
+    pub(crate) fn live_with_pid(&self, pid: u32) -> Option<&Process> {
         self.get(*self.live.get(&pid)?)
     }
 
-    pub fn live_with_pid_mut(&mut self, pid: u32) -> Option<&mut Process> {
+    pub(crate) fn live_with_pid_mut(&mut self, pid: u32) -> Option<&mut Process> {
         self.by_id.get_mut(self.live.get(&pid)?)
     }
 
-    pub fn all(&self) -> impl DoubleEndedIterator<Item = &Process> {
+    pub(crate) fn all(&self) -> impl DoubleEndedIterator<Item = &Process> {
         self.by_id.values()
     }
 
     /// The job's processes, its root first.
-    pub fn of_job(&self, root: ProcessId) -> impl Iterator<Item = &Process> {
-        let since_root = self.by_id.range(root..).map(|(_, process)| process);
+    pub(crate) fn of_job(&self, root: ProcessId) -> impl Iterator<Item = &Process> {
+        let is_alone = self.get(root).is_some_and(|it| !it.has_children && it.named_root.is_none());
+        let last = if is_alone { root } else { ProcessId(u64::MAX) };
+        let since_root = self.by_id.range(root..=last).map(|(_, process)| process);
         since_root.filter(move |process| process.belongs_to(root))
     }
 
-    pub fn live(&self) -> impl Iterator<Item = &Process> {
+    pub(crate) fn live(&self) -> impl Iterator<Item = &Process> {
         self.live.values().filter_map(|&id| self.get(id))
     }
 
     /// Drops those that ended before `cutoff` and are not `needed`.
-    pub fn prune(&mut self, cutoff: BootTime, needed: impl Fn(&Process) -> bool) {
+    pub(crate) fn prune(&mut self, cutoff: BootTime, needed: impl Fn(&Process) -> bool) {
         let mut excess = (self.by_id.len() - self.live.len()).saturating_sub(MOST_ENDED);
         self.by_id.retain(|_, process| {
             process.gpu.prune(cutoff);
+            process.losses.retain(|loss| loss.time >= cutoff);
             let Some(ended) = process.ended else { return true };
             let keep = needed(process) || (ended.time >= cutoff && excess == 0);
             excess = excess.saturating_sub(usize::from(!keep));

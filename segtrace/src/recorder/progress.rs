@@ -16,7 +16,7 @@ const OOM_MARK_WITHIN: Duration = Duration::from_millis(50);
 
 impl Job {
     /// With `last`, nothing more is waited for.
-    pub fn poll(
+    pub(crate) fn poll(
         &mut self,
         tracker: &Tracker,
         now: BootTime,
@@ -49,12 +49,18 @@ impl Job {
         reached
     }
 
-    pub fn close_finished(&mut self, now: BootTime, is_crowded: bool) {
+    pub(crate) fn close_finished(&mut self, now: BootTime, is_crowded: bool) {
         self.earlier.retain(|incident| !incident.can_close(now, true, is_crowded));
+        for incident in &mut self.earlier {
+            if !incident.is_busy() && !incident.failures.iter().any(Failure::may_get_stacks) {
+                // Nothing will amend it.
+                incident.history = Default::default();
+            }
+        }
         self.incident.take_if(|incident| incident.can_close(now, self.has_ended, is_crowded));
     }
 
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         let amends = |it: &OpenIncident| it.changed_at.is_some() || it.awaits_failures_stacks();
         !self.failures.is_empty()
             || self.earlier.iter().any(amends)

@@ -8,11 +8,10 @@ use segtrace_common::FileKey;
 use super::activity::SocketOwners;
 use super::following::Following;
 use super::history::History;
-use super::losses::Losses;
 use super::process::{ProcessId, Processes};
 use crate::model::BootTime;
 
-pub struct Tracker {
+pub(crate) struct Tracker {
     pub window: Duration,
     pub following: Following,
     pub watched_since: BootTime,
@@ -20,7 +19,6 @@ pub struct Tracker {
     /// By the root of the job, so that one job's flood costs no other its history.
     pub histories: BTreeMap<ProcessId, History>,
     pub sockets: SocketOwners,
-    pub losses: Losses,
     /// The files that are a Python interpreter or a CUDA library.
     pub runtimes: HashSet<FileKey>,
     /// The pids for which it may have changed whether they are followed.
@@ -28,7 +26,7 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(window: Duration, following: Following, now: BootTime) -> Self {
+    pub(crate) fn new(window: Duration, following: Following, now: BootTime) -> Self {
         Self {
             window,
             following,
@@ -36,7 +34,6 @@ impl Tracker {
             processes: Processes::default(),
             histories: BTreeMap::new(),
             sockets: SocketOwners::default(),
-            losses: Losses::default(),
             runtimes: HashSet::new(),
             unsettled: HashSet::new(),
         }
@@ -44,20 +41,22 @@ impl Tracker {
 
     /// A process can have changed jobs, with `setsid` or by loading Python, and its job can hold
     /// others, so its events are looked for in the histories above and below the root too.
-    pub fn history_of(&self, root: ProcessId) -> History {
+    pub(crate) fn history_of(&self, root: ProcessId) -> History {
         let above = self.processes.get(root).map_or(&[][..], |root| &root.ancestors);
+        let began = self.processes.get(root).map(|it| it.identity.started).unwrap_or_default();
         let members = self.processes.of_job(root);
         let members: HashSet<ProcessId> = members.map(|process| process.id).collect();
         let mut history = self.histories.get(&root).cloned().unwrap_or_default();
         let others = above.iter().chain(&members).filter(|&&id| id != root);
-        let entries = others.filter_map(|id| self.histories.get(id)).flat_map(History::entries);
+        let entries =
+            others.filter_map(|id| self.histories.get(id)).flat_map(|it| it.entries_since(began));
         for (process, entry) in entries.filter(|(process, _)| members.contains(process)) {
             history.append(*process, entry.clone());
         }
         history
     }
 
-    pub fn has_ended(&self, root: ProcessId) -> bool {
+    pub(crate) fn has_ended(&self, root: ProcessId) -> bool {
         self.processes.of_job(root).all(|process| process.ended.is_some())
     }
 }

@@ -4,16 +4,16 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::*;
 
-pub const MS: i64 = 1_000_000;
-pub const TRAINER: u32 = 4242;
-pub const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
+pub(crate) const MS: i64 = 1_000_000;
+pub(crate) const TRAINER: u32 = 4242;
+pub(crate) const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
 
 fn failure_time() -> Timestamp {
     "2027-01-14T03:15:02.481516Z".parse().unwrap()
 }
 
 /// A report in which `origin` died of SIGSEGV, with no events.
-pub fn report(origin: Process) -> Report {
+pub(crate) fn report(origin: Process) -> Report {
     Report {
         format: FORMAT,
         id: format!("20270114T031502Z-node17-{}-{}-9f3a", origin.name, origin.pid),
@@ -28,7 +28,7 @@ pub fn report(origin: Process) -> Report {
     }
 }
 
-pub fn process(pid: u32, parent_pid: u32, name: &str) -> Process {
+pub(crate) fn process(pid: u32, parent_pid: u32, name: &str) -> Process {
     Process {
         pid,
         ns_pid: pid,
@@ -67,15 +67,15 @@ impl Process {
     }
 }
 
-pub fn sender(signal: &str, pid: u32) -> Sender {
+pub(crate) fn sender(signal: &str, pid: u32) -> Sender {
     Sender { signal: signal.into(), pid: Some(pid), name: "python".into(), ..Sender::default() }
 }
 
-pub fn native(function: &str, module: &str) -> Frame {
+pub(crate) fn native(function: &str, module: &str) -> Frame {
     Frame { function: Some(function.into()), ..unnamed(module, 0x1234) }
 }
 
-pub fn unnamed(module: &str, offset: u64) -> Frame {
+pub(crate) fn unnamed(module: &str, offset: u64) -> Frame {
     Frame {
         module: Some(module.into()),
         address: Some(Address(0x7f00_0000_0000 + offset)),
@@ -84,7 +84,7 @@ pub fn unnamed(module: &str, offset: u64) -> Frame {
     }
 }
 
-pub fn python(function: &str, file: &str, line: u32) -> Frame {
+pub(crate) fn python(function: &str, file: &str, line: u32) -> Frame {
     Frame { kind: FrameKind::Python, function: Some(function.into()), ..Frame::default() }
         .at(file, line)
 }
@@ -108,7 +108,7 @@ impl Report {
     }
 }
 
-pub fn fault(signal: &str, address: u64) -> Detail {
+pub(crate) fn fault(signal: &str, address: u64) -> Detail {
     let (signal, address) = (signal.into(), Some(Address(address)));
     Detail::Signal(SignalEvent {
         signal,
@@ -118,7 +118,7 @@ pub fn fault(signal: &str, address: u64) -> Detail {
     })
 }
 
-pub fn sent(signal: &str, by: u32) -> Detail {
+pub(crate) fn sent(signal: &str, by: u32) -> Detail {
     Detail::Signal(SignalEvent {
         action: SignalAction::Sent,
         signal: signal.into(),
@@ -128,7 +128,7 @@ pub fn sent(signal: &str, by: u32) -> Detail {
     })
 }
 
-pub fn shm(bytes: u64, error: Option<&str>) -> Detail {
+pub(crate) fn shm(bytes: u64, error: Option<&str>) -> Detail {
     Detail::Shm(ShmEvent {
         action: if error.is_some() { ShmAction::Reserve } else { ShmAction::Map },
         name: "/dev/shm/torch_4242_1".into(),
@@ -139,7 +139,7 @@ pub fn shm(bytes: u64, error: Option<&str>) -> Detail {
     })
 }
 
-pub fn connect(owner: u32, error: Option<&str>) -> Detail {
+pub(crate) fn connect(owner: u32, error: Option<&str>) -> Detail {
     Detail::Connect(ConnectEvent {
         address: "/tmp/pymp-x/listener-y".into(),
         error: error.map(String::from),
@@ -149,7 +149,7 @@ pub fn connect(owner: u32, error: Option<&str>) -> Detail {
 }
 
 /// Without a status, the call is in flight.
-pub fn cuda_malloc(bytes: u64, status: Option<i32>) -> Detail {
+pub(crate) fn cuda_malloc(bytes: u64, status: Option<i32>) -> Detail {
     Detail::Cuda(CallEvent {
         function: "cudaMalloc".into(),
         bytes: Some(bytes.into()),
@@ -161,7 +161,7 @@ pub fn cuda_malloc(bytes: u64, status: Option<i32>) -> Detail {
 }
 
 /// A trainer with 50 threads overflows its stack, and its 16 workers lose their connections.
-pub fn stack_overflow() -> Report {
+pub(crate) fn stack_overflow() -> Report {
     let history = "/job/history.cpython-311-x86_64-linux-gnu.so";
     let release = "std::_Sp_counted_base<(__gnu_cxx::_Lock_policy)2>::_M_release()";
     let mut trainer = process(TRAINER, 1, "python").with_thread([
@@ -202,7 +202,7 @@ pub fn stack_overflow() -> Report {
 }
 
 /// A small report with every kind of event, in which a worker aborts.
-pub fn worker_abort() -> Report {
+pub(crate) fn worker_abort() -> Report {
     let worker = 4300;
     let mut origin = process(worker, TRAINER, "pt_data_worker").with_thread([
         native("abort", LIBC),

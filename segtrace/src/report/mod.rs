@@ -5,19 +5,19 @@
 
 mod address_space;
 #[cfg(test)]
-pub mod build;
+pub(crate) mod build;
 mod fault;
 mod gpu;
 mod host;
 mod job;
-pub mod names;
+pub(crate) mod names;
 mod process;
 mod profile;
 mod python;
 mod shed;
 mod stack;
 mod timeline;
-pub mod units;
+pub(crate) mod units;
 mod values;
 mod verdict;
 
@@ -113,11 +113,7 @@ impl Report {
     /// The user and group who may read it beside root: none if it has what that user may not see.
     pub fn owner(&self) -> (u32, u32) {
         let Process { uid, gid, .. } = self.origin;
-        let is_foreign = |process: &Process| {
-            (process.uid != uid || process.had_other_rights) && !process.threads.is_empty()
-        };
-        let is_roots = self.origin.had_other_rights || self.processes().any(is_foreign);
-        if is_roots { (0, 0) } else { (uid, gid) }
+        if self.origin.had_other_rights { (0, 0) } else { (uid, gid) }
     }
 
     /// The process whose command line tells what the origin was running. One that Python's

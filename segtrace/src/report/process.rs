@@ -24,7 +24,7 @@ pub struct Process {
     pub cmdline: Vec<String>,
     pub uid: u32,
     pub gid: u32,
-    /// It may hold what its user may not see. This decides who owns the files, and is not in them.
+    /// For an origin: the report holds what its user may not see. It is not in the files.
     #[serde(skip)]
     pub had_other_rights: bool,
     /// Only the few variables that place a process in a distributed job.

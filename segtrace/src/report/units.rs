@@ -1,7 +1,7 @@
 //! Numbers as people read them.
 
 /// `131,000`
-pub fn count(number: impl TryInto<u64>) -> String {
+pub(crate) fn count(number: impl TryInto<u64>) -> String {
     let digits = number.try_into().unwrap_or(u64::MAX).to_string();
     let mut grouped = String::new();
     for (index, digit) in digits.chars().enumerate() {
@@ -14,7 +14,7 @@ pub fn count(number: impl TryInto<u64>) -> String {
 }
 
 /// `1 thread`, `2 threads`, `2 processes`
-pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
+pub(crate) fn counted(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     let ending = match number {
         1 => "",
@@ -25,7 +25,7 @@ pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
 }
 
 /// `512 MiB`, `2.3 GiB`
-pub fn bytes(number: u64) -> String {
+pub(crate) fn bytes(number: u64) -> String {
     let mut value = number as f64;
     let mut unit = "B";
     for larger in ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"] {
@@ -38,7 +38,7 @@ pub fn bytes(number: u64) -> String {
 }
 
 /// `40 µs`, `1.5 s`, `6 h 12 min`
-pub fn duration(nanoseconds: u64) -> String {
+pub(crate) fn duration(nanoseconds: u64) -> String {
     let seconds = nanoseconds / 1_000_000_000;
     let (minutes, hours) = (seconds / 60, seconds / 3600);
     match nanoseconds {
@@ -52,7 +52,7 @@ pub fn duration(nanoseconds: u64) -> String {
 }
 
 /// A time counted from the failure: `-9.8 s`, `-0.412 s`, ` 0`, `+40 µs`.
-pub fn offset(nanoseconds: i64) -> String {
+pub(crate) fn offset(nanoseconds: i64) -> String {
     let seconds = nanoseconds as f64 / 1e9;
     match nanoseconds.unsigned_abs() {
         0 => " 0".to_owned(),
@@ -64,7 +64,7 @@ pub fn offset(nanoseconds: i64) -> String {
 }
 
 /// `cudaErrorIllegalAddress (700)`, `status 12345`
-pub fn status(code: i32, name: Option<&str>) -> String {
+pub(crate) fn status(code: i32, name: Option<&str>) -> String {
     name.map_or_else(|| format!("status {code}"), |name| format!("{name} ({code})"))
 }
 

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::metrics::Counters;
-use super::notice::{Notice, Outcome};
+use super::notice::{Notice, Outcome, name_in_json};
 use super::on_incident::Hook;
 use super::say;
 use crate::model::BootTime;
 use crate::recorder::IncidentId;
+use crate::report::Cause;
 
 /// The cause may change with the stacks, so they are waited for. They may also never come.
 const STACKS_WITHIN: Duration = Duration::from_secs(30);
@@ -18,7 +19,7 @@ const REMEMBERED: usize = 8192;
 /// A crash loop must not fill the log.
 const REPEAT_LINES_A_MINUTE: u32 = 60;
 
-pub struct Announcer {
+pub(crate) struct Announcer {
     counters: Counters,
     hook: Option<Hook>,
     /// Those that lack their stacks, each with its deadline.
@@ -40,7 +41,13 @@ impl Announcer {
     }
 
     /// Takes each revision of an incident.
-    pub fn take(&mut self, id: IncidentId, notice: Notice, awaits_stacks: bool, now: BootTime) {
+    pub(crate) fn take(
+        &mut self,
+        id: IncidentId,
+        notice: Notice,
+        awaits_stacks: bool,
+        now: BootTime,
+    ) {
         if let Some(&was_stored) = self.announced.get(&id) {
             if !was_stored && notice.is_stored() {
                 self.announce(id, &notice, now);
@@ -62,12 +69,16 @@ impl Announcer {
         }
     }
 
-    pub fn next_deadline(&self) -> Option<BootTime> {
+    pub(crate) fn count_repeats(&self, cause: Cause, repeats: u64) {
+        self.counters.count_incidents(&name_in_json(cause), &Outcome::Repeat, repeats);
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<BootTime> {
         self.waiting.values().map(|(deadline, _)| *deadline).min()
     }
 
     /// Announces those that have waited long enough; with `all`, every one.
-    pub fn release(&mut self, now: BootTime, all: bool) {
+    pub(crate) fn release(&mut self, now: BootTime, all: bool) {
         let due = self.waiting.extract_if(.., |_, (deadline, _)| all || *deadline <= now);
         for (id, (_, notice)) in due.collect::<Vec<_>>() {
             self.announce(id, &notice, now);
@@ -76,7 +87,7 @@ impl Announcer {
 
     fn announce(&mut self, id: IncidentId, notice: &Notice, now: BootTime) {
         if self.announced.insert(id, notice.is_stored()).is_none() {
-            self.counters.count_incident(&notice.cause, &notice.outcome);
+            self.counters.count_incidents(&notice.cause, &notice.outcome, 1);
         }
         if self.announced.len() > REMEMBERED {
             self.announced.pop_first();
@@ -116,7 +127,7 @@ mod tests {
 
     use super::*;
     use crate::recorder::Incident;
-    use crate::report::{Cause, Report};
+    use crate::report::Report;
     use crate::service::on_incident::HookCommand;
 
     fn at(seconds: u64) -> BootTime {

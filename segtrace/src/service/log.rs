@@ -44,7 +44,7 @@ pub(crate) fn flush(within: Duration) {
 }
 
 /// One line of segtrace's own. It may quote a job's text, but must not start with it.
-pub fn say(message: impl Display) {
+pub(crate) fn say(message: impl Display) {
     send(with_margin(&format!("segtrace: {}", inert(&message.to_string())), ""), QUEUE_BYTES);
 }
 

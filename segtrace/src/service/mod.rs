@@ -2,11 +2,11 @@
 
 mod announcer;
 pub(crate) mod log;
-pub mod metrics;
+pub(crate) mod metrics;
 mod notice;
-pub mod on_incident;
-pub mod supervisor;
+pub(crate) mod on_incident;
+pub(crate) mod supervisor;
 
-pub use announcer::Announcer;
-pub use log::say;
-pub use notice::{Notice, Outcome};
+pub(crate) use announcer::Announcer;
+pub(crate) use log::say;
+pub(crate) use notice::{Notice, Outcome};

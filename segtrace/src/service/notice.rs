@@ -12,7 +12,7 @@ use crate::views::inert;
 const MOST_CHARACTERS: usize = 400;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     /// With the path of its `report.json`.
     Stored(PathBuf),
     /// Beyond `--max-repeats`.
@@ -22,7 +22,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    pub fn name(&self) -> &'static str {
+    pub(crate) fn name(&self) -> &'static str {
         match self {
             Self::Stored(_) => "stored",
             Self::Repeat => "repeat",
@@ -31,7 +31,8 @@ impl Outcome {
     }
 }
 
-pub struct Notice {
+#[derive(Clone)]
+pub(crate) struct Notice {
     pub id: String,
     pub cause: String,
     pub outcome: Outcome,
@@ -43,7 +44,7 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn new(incident: &Incident, report: &Report, outcome: Outcome) -> Self {
+    pub(crate) fn new(incident: &Incident, report: &Report, outcome: Outcome) -> Self {
         let Report { origin, verdict, .. } = report;
         let cause = name_in_json(verdict.cause);
         let path = if let Outcome::Stored(path) = &outcome { Some(path) } else { None };
@@ -115,7 +116,7 @@ fn summary(verdict: &Verdict) -> String {
     }
 }
 
-fn name_in_json(variant: impl Serialize) -> String {
+pub(super) fn name_in_json(variant: impl Serialize) -> String {
     serde_json::to_value(variant).and_then(serde_json::from_value).unwrap_or_default()
 }
 

@@ -22,7 +22,7 @@ struct Identity {
 
 /// For one user.
 #[derive(Default)]
-pub struct FileCache {
+pub(crate) struct FileCache {
     files: HashMap<Identity, (Arc<Contents>, Instant)>,
 }
 

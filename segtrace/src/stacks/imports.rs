@@ -14,7 +14,7 @@ use crate::report::{FoundBy, Frame, names};
 /// Only the innermost calls bear on a verdict.
 const MOST_FRAMES: usize = 32;
 
-pub fn name_calls(frames: &mut [Frame], modules: &Modules) {
+pub(crate) fn name_calls(frames: &mut [Frame], modules: &Modules) {
     for at in 1..frames.len().min(MOST_FRAMES) {
         let (callee, caller) = (&frames[at - 1], &frames[at]);
         // Verdicts look up only C names: those of the C library and of the interpreter.

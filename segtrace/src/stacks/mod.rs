@@ -4,7 +4,7 @@
 //! [`python`] adds its own, and [`fold`] shortens recursion. [`fault`] chooses where the
 //! failing thread's stack starts.
 
-pub mod debug_files;
+pub(crate) mod debug_files;
 mod fault;
 mod file_cache;
 mod fold;
@@ -12,7 +12,7 @@ mod imports;
 mod modules;
 mod packages;
 mod python;
-pub mod samples;
+pub(crate) mod samples;
 mod symbols;
 #[cfg(test)]
 mod tests;
@@ -24,12 +24,12 @@ use std::time::{Duration, Instant};
 use segtrace_common::{Stop, Trigger};
 use serde::{Deserialize, Serialize};
 
-pub use self::file_cache::FileCache;
+pub(crate) use self::file_cache::FileCache;
 pub use self::modules::Modules;
 use self::python::Python;
-pub use self::python::{lines as python_lines, objects as python_objects};
+pub(crate) use self::python::{lines as python_lines, objects as python_objects};
 use self::symbols::Symbols;
-pub use self::symbols::{DWARF_PATIENCE, Depth, build_id_of, name_later};
+pub(crate) use self::symbols::{DWARF_PATIENCE, Depth, build_id_of, name_later};
 pub use self::unwind::Unwinder;
 use self::unwind::{PhysicalFrame, Walk};
 use crate::arch::registers;
@@ -77,12 +77,8 @@ struct Entry {
 }
 
 /// Reads the job's files, so it may hang or die of SIGBUS: call it in a worker process.
-pub fn resolve(capture: &Capture, files: &JobFiles) -> Stacks {
-    resolve_cached(capture, files, &mut FileCache::default(), DWARF_PATIENCE)
-}
-
-/// Like [`resolve`], with the `patience` to wait for source lines.
-pub fn resolve_cached(
+/// `patience` is how long source lines are waited for.
+pub(crate) fn resolve_cached(
     capture: &Capture,
     files: &JobFiles,
     cache: &mut FileCache,
@@ -92,6 +88,11 @@ pub fn resolve_cached(
     let modules = Modules::with_contents(capture, Ok(files), |file| cache.contents_of(file));
     cache.prune(began);
     resolve_with(capture, Ok(files), &modules, patience)
+}
+
+#[cfg(test)]
+fn resolve(capture: &Capture, files: &JobFiles) -> Stacks {
+    resolve_cached(capture, files, &mut FileCache::default(), DWARF_PATIENCE)
 }
 
 /// What can be said with no I/O at all: each frame has its module, its offset and `why`.

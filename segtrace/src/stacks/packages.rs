@@ -13,7 +13,7 @@ const LARGEST_RECORD: u64 = 16 << 20;
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// Gives a package to each module that `thread` has a frame in.
-pub fn identify(modules: &mut [Module], thread: &Thread, files: &JobFiles) {
+pub(crate) fn identify(modules: &mut [Module], thread: &Thread, files: &JobFiles) {
     let deadline = Instant::now() + PATIENCE;
     for module in modules {
         let mut frames = thread.frames.iter();

@@ -13,13 +13,13 @@ use super::{REPORT_FILE, ReadError, Summary};
 const READERS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stored {
+pub(crate) struct Stored {
     pub path: PathBuf,
     pub summary: Summary,
 }
 
 #[derive(Debug, Default)]
-pub struct Listing {
+pub(crate) struct Listing {
     /// Oldest first, without copies.
     pub incidents: Vec<Stored>,
     /// How many belong to other users.
@@ -28,7 +28,7 @@ pub struct Listing {
 }
 
 /// Lists the incidents in some output folders. An incident's own folder or file stands for itself.
-pub fn scan(folders: &[impl AsRef<Path>]) -> Result<Listing> {
+pub(crate) fn scan(folders: &[impl AsRef<Path>]) -> Result<Listing> {
     let mut paths = Vec::new();
     for folder in folders.iter().map(AsRef::as_ref) {
         if folder.is_file() || folder.join(REPORT_FILE).exists() {
@@ -108,7 +108,7 @@ fn read_shared(path: &Path) -> Result<(Summary, u32), ReadError> {
 }
 
 /// The incident that `name` means: a path, or an id or a unique prefix of one in `output`.
-pub fn find(output: &Path, name: &Path) -> Result<PathBuf> {
+pub(crate) fn find(output: &Path, name: &Path) -> Result<PathBuf> {
     if name.is_file() || name.join(REPORT_FILE).exists() {
         return Ok(name.to_owned());
     }

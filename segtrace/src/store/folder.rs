@@ -20,7 +20,7 @@ const MAX_LINKS: u32 = 40;
 const LOOK: OFlag = OFlag::O_PATH.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
 /// Opens the folder at `path`, making what is missing of it. Follows the links of `trusted` users.
-pub fn open_or_make(path: &Path, trusted: fn(u32) -> bool) -> io::Result<File> {
+pub(crate) fn open_or_make(path: &Path, trusted: fn(u32) -> bool) -> io::Result<File> {
     let start = if path.is_absolute() { "/" } else { "." };
     let start = openat(AT_FDCWD, start, LOOK, Mode::empty())?.into();
     let found = walk(start, path, trusted, &mut 0)?;
@@ -28,36 +28,39 @@ pub fn open_or_make(path: &Path, trusted: fn(u32) -> bool) -> io::Result<File> {
 }
 
 /// Opens a folder directly inside `parent`, unless it is a link.
-pub fn open_child(parent: &File, name: &OsStr) -> io::Result<File> {
+pub(crate) fn open_child(parent: &File, name: &OsStr) -> io::Result<File> {
     let flags = OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
     Ok(openat(parent, name, flags, Mode::empty())?.into())
 }
 
 /// A path to the open folder itself, whatever has happened to its name.
-pub fn path_of(folder: &File) -> PathBuf {
+pub(crate) fn path_of(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
 }
 
 /// Lets everyone list the folder, whatever the umask. Some file systems have no modes to set.
-pub fn let_everyone_list(folder: &File) {
+pub(crate) fn let_everyone_list(folder: &File) {
     if let Err(error) = folder.set_permissions(Permissions::from_mode(0o755)) {
         log::debug!("cannot set the mode of a folder: {error}");
     }
 }
 
 /// The time by the clock that dates the folder's files: a file server's may differ from this host's.
-pub fn now(folder: &File) -> SystemTime {
+pub(crate) fn now(folder: &File) -> SystemTime {
     let touched = futimens(folder, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW).ok();
     touched.and_then(|()| folder.metadata().ok()?.modified().ok()).unwrap_or_else(SystemTime::now)
 }
 
 /// Whether somebody has removed it. NFS has an error of its own for what another host removes.
-pub fn is_gone(error: &io::Error) -> bool {
+pub(crate) fn is_gone(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle)
 }
 
 /// Does `work` on a folder with its owner's rights: no more, and also where root is refused.
-pub fn as_owner<T>(folder: &Metadata, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn as_owner<T>(
+    folder: &Metadata,
+    work: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
     User::look_up(folder.uid(), folder.gid()).acting(work).flatten()
 }
 
@@ -99,7 +102,7 @@ fn look_or_make(parent: &File, name: &OsStr) -> io::Result<File> {
 }
 
 /// Root, or the person who typed the path: a link such as `~/scratch` is their own choice.
-pub fn is_trusted(uid: u32) -> bool {
+pub(crate) fn is_trusted(uid: u32) -> bool {
     uid == 0
         || uid == nix::unistd::geteuid().as_raw()
         || std::env::var("SUDO_UID").is_ok_and(|invoker| invoker.parse() == Ok(uid))

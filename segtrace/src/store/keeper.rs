@@ -17,7 +17,7 @@ const UNSEEN_PART: u64 = 64;
 const FINISH_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
-pub struct Keeper {
+pub(crate) struct Keeper {
     /// About how many bytes each write has stored.
     chores: Option<Sender<u64>>,
     /// Disconnects when the thread ends.
@@ -25,7 +25,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn start(store: Store, limits: Retention, warn: fn(&str)) -> io::Result<Self> {
+    pub(crate) fn start(store: Store, limits: Retention, warn: fn(&str)) -> io::Result<Self> {
         let ((chores, inbox), (alive, ended)) = (mpsc::channel(), mpsc::channel());
         let duty = Duty { store, limits, warn, warned: None };
         thread::Builder::new().name("store".into()).spawn(move || {
@@ -35,7 +35,7 @@ impl Keeper {
         Ok(Self { chores: Some(chores), ended: ended.into() })
     }
 
-    pub fn note_stored(&self, bytes: u64) {
+    pub(crate) fn note_stored(&self, bytes: u64) {
         // The thread ends only once the sender is dropped.
         _ = self.chores.as_ref().map(|chores| chores.send(bytes));
     }

@@ -14,7 +14,7 @@ mod repeats;
 mod spool;
 mod staging;
 mod summary;
-pub mod sweeper;
+pub(crate) mod sweeper;
 #[cfg(test)]
 mod tests;
 mod victims;
@@ -25,22 +25,22 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
-pub use find::{Listing, Stored, find, scan};
+pub(crate) use find::{Listing, Stored, find, scan};
 use jiff::Timestamp;
 use keeper::Keeper;
 pub(crate) use pending_runs::PendingRun;
-pub use prune::Retention;
-pub use read::{MAX_BYTES, ReadError, open_in_place, read};
-pub use repeats::Repeats;
-pub use spool::Parcel;
+pub(crate) use prune::Retention;
+pub(crate) use read::{MAX_BYTES, ReadError, open_in_place, read};
+pub(crate) use repeats::Repeats;
+pub(crate) use spool::Parcel;
 use staging::Staging;
-pub use summary::Summary;
-pub use writer::{News, Opening, Writer};
+pub(crate) use summary::Summary;
+pub(crate) use writer::{News, Opening, Writer};
 
 use crate::model::User;
 
 /// The file from which every view can be made.
-pub const REPORT_FILE: &str = "report.json";
+pub(crate) const REPORT_FILE: &str = "report.json";
 pub(crate) const SUMMARY_FILE: &str = "summary.json";
 const REPEATS_FILE: &str = "repeats.json";
 /// All that segtrace puts in an incident's folder.
@@ -55,7 +55,7 @@ const BLOCK: u64 = 4096;
 const ATTEMPTS: usize = 3;
 
 #[derive(Debug)]
-pub struct Store {
+pub(crate) struct Store {
     path: PathBuf,
     /// Who segtrace is to the folder's file system, which may map root to nobody.
     writer: u32,
@@ -67,7 +67,7 @@ pub struct Store {
 impl Store {
     /// Makes the folder if needed, proves that it can be written, and clears away what a killed
     /// segtrace left in it.
-    pub fn create(path: impl AsRef<Path>) -> Result<Self> {
+    pub(crate) fn create(path: impl AsRef<Path>) -> Result<Self> {
         let (store, trouble) = Self::open(path.as_ref())?;
         trouble.map_or(Ok(store), Err)
     }
@@ -103,20 +103,16 @@ impl Store {
     }
 
     /// From now on, removes in the background what is beyond `limits`. Trouble goes to `warn`.
-    pub fn keep_within(&mut self, limits: Retention, warn: fn(&str)) -> io::Result<()> {
+    pub(crate) fn keep_within(&mut self, limits: Retention, warn: fn(&str)) -> io::Result<()> {
         let (path, acting_as) = (self.path.clone(), self.acting_as.clone());
         let same = Self { path, writer: self.writer, acting_as, keeper: None };
         self.keeper = Some(Keeper::start(same, limits, warn)?);
         Ok(())
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     /// Stores an incident for the user and group `owner`, and returns its folder. A new folder
     /// appears whole or not at all. Saving an id again replaces each file atomically, in order.
-    pub fn save<N: AsRef<str>, B: AsRef<[u8]>>(
+    pub(crate) fn save<N: AsRef<str>, B: AsRef<[u8]>>(
         &self,
         id: &str,
         owner: (u32, u32),
@@ -216,7 +212,7 @@ fn cannot_store(path: &Path, error: &io::Error) -> anyhow::Error {
 /// An id such as `20270114T031502Z-node17-python-4242-9f3a71c0`, which is also a safe file name.
 ///
 /// The random part keeps apart containers that have the same host name and pids, and fail together.
-pub fn new_id(time: Timestamp, host: &str, process: &str, pid: u32) -> String {
+pub(crate) fn new_id(time: Timestamp, host: &str, process: &str, pid: u32) -> String {
     format!(
         "{}-{}-{}-{pid}-{:08x}",
         time.strftime(ID_TIME),

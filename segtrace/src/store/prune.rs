@@ -19,14 +19,14 @@ use super::{
 const DATES_DIFFER_BY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
-pub struct Retention {
+pub(crate) struct Retention {
     pub max_bytes: u64,
     pub max_age: Duration,
 }
 
 /// What stays after pruning.
 #[derive(Debug, Default)]
-pub struct Remainder {
+pub(crate) struct Remainder {
     pub bytes: u64,
     pub greatest_age: Duration,
     /// Why something that had to go is still there.
@@ -34,7 +34,7 @@ pub struct Remainder {
 }
 
 /// `writer` is the user that owns the folders which segtrace makes in `output` with its own rights.
-pub fn prune(output: &File, writer: u32, limits: Retention) -> io::Result<Remainder> {
+pub(crate) fn prune(output: &File, writer: u32, limits: Retention) -> io::Result<Remainder> {
     let profiles = own_folder(output, PROFILES_FOLDER, writer).map(|(folder, _)| folder);
     let weigh =
         |id: String| as_its_writer(output, &id, writer, |uid| Ok(incident(output, &id, uid)));
@@ -83,7 +83,7 @@ fn as_its_writer<T>(
 }
 
 /// The names in `parent` that are an id followed by `ending`.
-pub fn ids(parent: &File, ending: &'static str) -> io::Result<impl Iterator<Item = String>> {
+pub(crate) fn ids(parent: &File, ending: &'static str) -> io::Result<impl Iterator<Item = String>> {
     let entries = fs::read_dir(folder::path_of(parent))?.flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     Ok(names.filter(move |name| name.strip_suffix(ending).and_then(time_of_id).is_some()))

@@ -13,12 +13,12 @@ use super::{REPORT_FILE, folder, is_refusal};
 use crate::report::{FORMAT, Report};
 
 const MAX_MIB: u64 = 256;
-pub const MAX_BYTES: u64 = MAX_MIB << 20;
+pub(crate) const MAX_BYTES: u64 = MAX_MIB << 20;
 const ID_WITHIN_BYTES: u64 = 1 << 20;
 
 /// Reads as the rest of a sentence that begins with the file's name.
 #[derive(Debug, thiserror::Error)]
-pub enum ReadError {
+pub(crate) enum ReadError {
     #[error("may be read only by root and the job's owner; try sudo")]
     Denied,
     #[error("has no {REPORT_FILE}, so it is not an incident's folder")]
@@ -61,12 +61,12 @@ impl From<io::Error> for ReadError {
 }
 
 /// Reads the report in an incident's folder, or in a file or pipe.
-pub fn read(path: &Path) -> Result<Report, ReadError> {
+pub(crate) fn read(path: &Path) -> Result<Report, ReadError> {
     parse_file(&open(path)?)
 }
 
 /// Opens a stored file, unless its owner has put a link in the place of it or of its folder.
-pub fn open_in_place(path: &Path) -> io::Result<File> {
+pub(crate) fn open_in_place(path: &Path) -> io::Result<File> {
     let (incident, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::NotFound)?;
     let open = |path: &Path, flags| {
         File::options().read(true).custom_flags(libc::O_NOFOLLOW | flags).open(path)

@@ -16,13 +16,13 @@ use super::{REPEATS_FILE, Store, Summary, folder, host_part, prune, time_of_id};
 use crate::report::Count;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Repeats {
+pub(crate) struct Repeats {
     pub count: Count,
     pub last: Timestamp,
 }
 
 impl Repeats {
-    pub fn read(incident: &Path) -> Option<Self> {
+    pub(crate) fn read(incident: &Path) -> Option<Self> {
         let path = incident.join(REPEATS_FILE);
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
         serde_json::from_reader(io::BufReader::new(file.take(4096))).ok()

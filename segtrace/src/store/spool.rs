@@ -11,7 +11,7 @@ const BUDGET_BYTES: usize = 24 << 20;
 const OVERHEAD_BYTES: usize = 4096;
 
 /// Files that are written together.
-pub struct Parcel {
+pub(crate) struct Parcel {
     pub(super) label: Label,
     owner: (u32, u32),
     /// Each is packed.
@@ -36,7 +36,7 @@ pub(super) struct Label {
 }
 
 impl Parcel {
-    pub fn report<N: Into<String>>(
+    pub(crate) fn report<N: Into<String>>(
         id: &str,
         revision: u32,
         owner: (u32, u32),
@@ -45,13 +45,13 @@ impl Parcel {
         Self::new(Label { content: Content::Report, id: id.into(), revision }, owner, files)
     }
 
-    pub fn profile(id: &str, owner: (u32, u32), pprof: Vec<u8>) -> io::Result<Self> {
+    pub(crate) fn profile(id: &str, owner: (u32, u32), pprof: Vec<u8>) -> io::Result<Self> {
         let label = Label { content: Content::Profile, id: id.into(), revision: 0 };
         Self::new(label, owner, [(format!("{id}{PROFILE_ENDING}"), pprof)])
     }
 
     /// The count that lies beside the report `id`.
-    pub fn repeats(id: &str, owner: (u32, u32), repeats: Repeats) -> io::Result<Self> {
+    pub(crate) fn repeats(id: &str, owner: (u32, u32), repeats: Repeats) -> io::Result<Self> {
         let label = Label { content: Content::Repeats, id: id.into(), revision: 0 };
         Self::new(label, owner, [(REPEATS_FILE, serde_json::to_vec(&repeats)?)])
     }
@@ -105,7 +105,7 @@ impl Default for Spool {
 
 impl Spool {
     /// Takes the place of an earlier version. Gives those that had to make room.
-    pub fn push(&mut self, parcel: Parcel) -> Vec<Label> {
+    pub(crate) fn push(&mut self, parcel: Parcel) -> Vec<Label> {
         match self.parcels.iter_mut().find(|held| parcel.replaces(held)) {
             Some(held) => *held = parcel,
             None => self.parcels.push_back(parcel),
@@ -114,7 +114,7 @@ impl Spool {
     }
 
     /// Takes back one that could not be written, unless a later version has come meanwhile.
-    pub fn put_back(&mut self, parcel: Parcel) -> Vec<Label> {
+    pub(crate) fn put_back(&mut self, parcel: Parcel) -> Vec<Label> {
         if self.parcels.iter().any(|held| held.replaces(&parcel)) {
             return Vec::new();
         }
@@ -122,17 +122,21 @@ impl Spool {
     }
 
     /// One that has not been tried, or else, if it is time to `retry`, any.
-    pub fn pop(&mut self, retry: bool) -> Option<Parcel> {
+    pub(crate) fn pop(&mut self, retry: bool) -> Option<Parcel> {
         let untried = self.parcels.iter().position(|parcel| !parcel.has_failed);
         self.parcels.remove(untried.or(retry.then_some(0))?)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn len(&self) -> usize {
+        self.parcels.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
         self.parcels.is_empty()
     }
 
     /// Has each tried once more without a pause.
-    pub fn forget_failures(&mut self) {
+    pub(crate) fn forget_failures(&mut self) {
         self.parcels.iter_mut().for_each(|parcel| parcel.has_failed = false);
     }
 

@@ -27,7 +27,7 @@ static LOCAL_PREFIX: LazyLock<String> = LazyLock::new(|| {
 });
 
 /// Locked while it is in use, and removed when dropped unless it has been published.
-pub struct Staging<'a> {
+pub(crate) struct Staging<'a> {
     parent: &'a File,
     name: String,
     folder: File,
@@ -37,7 +37,7 @@ pub struct Staging<'a> {
 }
 
 impl<'a> Staging<'a> {
-    pub fn new(parent: &'a File) -> io::Result<Self> {
+    pub(crate) fn new(parent: &'a File) -> io::Result<Self> {
         // A segtrace that is starting may clear the folder away before it is locked.
         for _ in 0..16 {
             let name = new_name();
@@ -55,7 +55,12 @@ impl<'a> Staging<'a> {
         Err(io::Error::other("something keeps removing the temporary folder"))
     }
 
-    pub fn write(&mut self, name: &str, bytes: &[u8], owner: Option<(u32, u32)>) -> io::Result<()> {
+    pub(crate) fn write(
+        &mut self,
+        name: &str,
+        bytes: &[u8],
+        owner: Option<(u32, u32)>,
+    ) -> io::Result<()> {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let mut file =
             File::from(openat(&self.folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
@@ -71,12 +76,12 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
-    pub fn folder(&self) -> &File {
+    pub(crate) fn folder(&self) -> &File {
         &self.folder
     }
 
     /// Becomes the folder `id`, or moves its files into that folder if it exists.
-    pub fn publish(mut self, id: &str) -> io::Result<()> {
+    pub(crate) fn publish(mut self, id: &str) -> io::Result<()> {
         if self.add_to(id)? {
             return Ok(());
         }
@@ -94,7 +99,7 @@ impl<'a> Staging<'a> {
     }
 
     /// Moves its files into the folder `id`. False if there is none, and then none has moved.
-    pub fn add_to(&self, id: &str) -> io::Result<bool> {
+    pub(crate) fn add_to(&self, id: &str) -> io::Result<bool> {
         // NFS tells of a full disk only now.
         for (_, file) in &self.files {
             file.sync_data()?;
@@ -122,7 +127,7 @@ impl Drop for Staging<'_> {
     }
 }
 
-pub fn is_staging(name: &str) -> bool {
+pub(crate) fn is_staging(name: &str) -> bool {
     name.starts_with(PREFIX) && !name.contains('/')
 }
 
@@ -131,7 +136,7 @@ fn new_name() -> String {
 }
 
 /// Removes the folder `id`, which disappears whole, as it appeared.
-pub fn withdraw(parent: &File, id: &str) -> io::Result<()> {
+pub(crate) fn withdraw(parent: &File, id: &str) -> io::Result<()> {
     let (incident, name) = (folder::open_child(parent, OsStr::new(id))?, new_name());
     let _sweeper = Sweeper::start(parent, &name);
     renameat(parent, id, parent, name.as_str())?;
@@ -140,7 +145,7 @@ pub fn withdraw(parent: &File, id: &str) -> io::Result<()> {
 }
 
 /// Removes the staging folders whose writers are gone.
-pub fn clear_abandoned(parent: &File) {
+pub(crate) fn clear_abandoned(parent: &File) {
     let now = LazyCell::new(|| folder::now(parent));
     for entry in fs::read_dir(folder::path_of(parent)).into_iter().flatten().flatten() {
         let name = entry.file_name();
@@ -165,7 +170,7 @@ fn is_in_use(folder: &File) -> bool {
 }
 
 /// What cannot be removed now is tried again by the next segtrace.
-pub fn remove(parent: &File, name: &str, staging: &File) {
+pub(crate) fn remove(parent: &File, name: &str, staging: &File) {
     for entry in fs::read_dir(folder::path_of(staging)).into_iter().flatten().flatten() {
         let _ = unlinkat(staging, entry.file_name().as_os_str(), UnlinkatFlags::NoRemoveDir);
     }

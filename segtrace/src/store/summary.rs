@@ -28,7 +28,7 @@ struct SummaryFile {
 
 /// A member that is added here makes the stored summaries stale, so it is read from the reports.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
+pub(crate) struct Summary {
     pub id: String,
     pub revision: u32,
     pub time: Timestamp,
@@ -80,7 +80,7 @@ impl From<Report> for Summary {
 }
 
 impl Summary {
-    pub fn read(path: &Path) -> Result<Self, ReadError> {
+    pub(crate) fn read(path: &Path) -> Result<Self, ReadError> {
         Ok(Self::read_with_owner(path)?.0)
     }
 

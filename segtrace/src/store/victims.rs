@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 /// In the order of removal among those of one owner.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub is_incident: bool,
     /// False if its date was set to the future.
     pub is_dated_truly: bool,
@@ -23,7 +23,7 @@ struct Share {
 }
 
 /// If `entries` exceed `room`, frees a tenth more than it must, so that this is not soon needed again.
-pub fn take_excess(entries: &mut Vec<Entry>, room: u64) -> Vec<Entry> {
+pub(crate) fn take_excess(entries: &mut Vec<Entry>, room: u64) -> Vec<Entry> {
     if bytes(entries) <= room {
         return Vec::new();
     }
@@ -61,7 +61,7 @@ pub fn take_excess(entries: &mut Vec<Entry>, room: u64) -> Vec<Entry> {
     victims
 }
 
-pub fn bytes(entries: &[Entry]) -> u64 {
+pub(crate) fn bytes(entries: &[Entry]) -> u64 {
     entries.iter().map(|entry| entry.bytes).fold(0, u64::saturating_add)
 }
 

@@ -12,20 +12,22 @@ use super::spool::{Content, Label, Parcel, Spool};
 use super::{REPORT_FILE, Retention, Store, Summary, repeats};
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+/// Within [`RETRY_AFTER`], unless they succeed.
+const MOST_RETRIES: u32 = 20;
 /// How long an always-on segtrace waits for the folder before it starts watching without it.
 const OPEN_WITHIN: Duration = Duration::from_secs(3);
 /// The longest that pruning holds up segtrace's exit.
 const END_WITHIN: Duration = Duration::from_millis(600);
 
 /// What an always-on segtrace does with the folder beside writing to it.
-pub struct Opening {
+pub(crate) struct Opening {
     pub retention: Retention,
     /// This host's incidents from this long ago are [`News::Recalled`].
     pub recall: (String, Duration),
     pub warn: fn(&str),
 }
 
-pub enum News {
+pub(crate) enum News {
     Recalled(Vec<Summary>),
     Stored {
         id: String,
@@ -68,7 +70,7 @@ impl Shared {
     }
 }
 
-pub struct Writer {
+pub(crate) struct Writer {
     pub path: PathBuf,
     shared: Arc<Shared>,
     tell: UnboundedSender<News>,
@@ -79,7 +81,7 @@ pub struct Writer {
 
 impl Writer {
     /// With an `opening`, a folder that is full or does not answer is only worth a warning.
-    pub fn start(path: &Path, opening: Option<Opening>) -> Result<Self> {
+    pub(crate) fn start(path: &Path, opening: Option<Opening>) -> Result<Self> {
         let (shared, (tell, news)) = (Arc::<Shared>::default(), unbounded_channel());
         let (opened, thread) = mpsc::channel();
         let warn = opening.as_ref().map(|opening| opening.warn);
@@ -102,18 +104,18 @@ impl Writer {
         Ok(writer)
     }
 
-    pub fn write(&self, parcel: Parcel) {
+    pub(crate) fn write(&self, parcel: Parcel) {
         let dropped = self.change(|tasks| tasks.spool.push(parcel));
         tell_dropped(&self.tell, dropped);
     }
 
     /// Finds out how many of the first of these incidents have been removed.
-    pub fn look_for(&self, ids: Vec<String>) {
+    pub(crate) fn look_for(&self, ids: Vec<String>) {
         self.change(|tasks| tasks.look_for = Some(ids));
     }
 
     /// Has all that is held tried once more.
-    pub fn flush(&self) {
+    pub(crate) fn flush(&self) {
         self.change(|tasks| {
             tasks.spool.forget_failures();
             tasks.is_flushing = true;
@@ -121,12 +123,12 @@ impl Writer {
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> News {
+    pub(crate) async fn next(&mut self) -> News {
         let Some(news) = self.news.recv().await else { return std::future::pending().await };
         news
     }
 
-    pub fn try_next(&mut self) -> Option<News> {
+    pub(crate) fn try_next(&mut self) -> Option<News> {
         self.news.try_recv().ok()
     }
 
@@ -186,7 +188,11 @@ impl Duty {
                 let is_written = self.write(&parcel);
                 tasks = shared.tasks();
                 if !is_written {
-                    retry_at = Instant::now() + RETRY_AFTER;
+                    // New failures must not put off the retries of those that are held.
+                    if parcel.has_failed || tasks.spool.is_empty() {
+                        let share = (tasks.spool.len() as u32 + 1).min(MOST_RETRIES);
+                        retry_at = Instant::now() + RETRY_AFTER / share;
+                    }
                     tell_dropped(&self.tell, tasks.spool.put_back(parcel));
                 }
             } else if std::mem::take(&mut tasks.is_flushing) {

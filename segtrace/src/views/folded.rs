@@ -7,12 +7,8 @@ use super::inert;
 use super::sampled::{self, ThreadNames};
 use crate::report::Report;
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
-    write_all(std::slice::from_ref(report), out)
-}
-
 /// Processes of the same name are added up, in all of `reports`.
-pub fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<()> {
     let mut lines = BTreeMap::<String, usize>::new();
     for report in reports {
         let Some(profile) = &report.profile else { continue };

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 /// `text` with everything that could steer a terminal, start a line or reorder its neighbours
 /// spelled out, as `\n` or `\u{1b}`. Doing it twice changes nothing more.
-pub fn inert(text: &str) -> Cow<'_, str> {
+pub(crate) fn inert(text: &str) -> Cow<'_, str> {
     if !text.contains(is_active) {
         return text.into();
     }

@@ -1,18 +1,18 @@
 //! The ways to look at a report. Each needs only a [`Report`] and a writer.
 
-pub mod folded;
-pub mod html;
+pub(crate) mod folded;
+pub(crate) mod html;
 mod inert;
-pub mod json;
-pub mod perfetto;
-pub mod pprof;
+pub(crate) mod json;
+pub(crate) mod perfetto;
+pub(crate) mod pprof;
 #[cfg(test)]
 mod profile_tests;
 mod runs;
 mod sampled;
 #[cfg(test)]
 mod tests;
-pub mod text;
+pub(crate) mod text;
 mod wording;
 
 use std::borrow::Cow;
@@ -20,19 +20,19 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::io;
 
-pub use inert::inert;
-pub use text::hottest;
+pub(crate) use inert::inert;
+pub(crate) use text::hottest;
 
-pub use crate::report::units;
+pub(crate) use crate::report::units;
 use crate::report::{Report, names};
 use crate::store::{MAX_BYTES, REPORT_FILE, SUMMARY_FILE, Summary};
 
-pub const TRACE_FILE: &str = "timeline.pftrace";
+pub(crate) const TRACE_FILE: &str = "timeline.pftrace";
 
 /// The names and contents of the files in an incident's folder.
 ///
 /// `report.json` comes last, so that whoever sees a new revision finds the other files up to date.
-pub fn incident_files(report: &Report) -> io::Result<Vec<(&'static str, Vec<u8>)>> {
+pub(crate) fn incident_files(report: &Report) -> io::Result<Vec<(&'static str, Vec<u8>)>> {
     files_within(report, MAX_BYTES)
 }
 

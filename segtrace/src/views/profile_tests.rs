@@ -8,7 +8,7 @@ use crate::report::build::{self, MS, TRAINER, native, python, unnamed};
 use crate::report::{MemoryPoint, Process, Profile, Sample, SampledStack, SampledThread};
 
 /// At 10 Hz: `rounds` times 7 and 3 samples of the trainer, 2 of a pool's threads and 1 of a worker.
-pub fn add_samples(report: &mut Report, rounds: i64) {
+pub(crate) fn add_samples(report: &mut Report, rounds: i64) {
     let frames = vec![
         python("<module>", "/job/job.py", 50),
         python("train", "/job/job.py", 37),
@@ -45,7 +45,7 @@ pub fn add_samples(report: &mut Report, rounds: i64) {
 }
 
 /// What `segtrace profile` hands to the views.
-pub fn live_job() -> Report {
+pub(crate) fn live_job() -> Report {
     let worker = build::process(4300, TRAINER, "pt_data_worker");
     let mut report = Report {
         origin: build::process(TRAINER, 1, "python"),
@@ -81,7 +81,10 @@ fn says_that_a_job_was_waiting() {
 /// Outermost first, with the separator kept out of names.
 #[test]
 fn folds_stacks() {
-    assert_snapshot!(plain(folded::write, &live_job()));
+    assert_snapshot!(plain(
+        |it, out| folded::write_all(std::slice::from_ref(it), out),
+        &live_job()
+    ));
 }
 
 /// The failing thread comes first, and a pool shares a row.

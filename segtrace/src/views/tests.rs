@@ -92,7 +92,7 @@ fn printed(report: &Report) -> String {
     text::listing::write(&text::listing::group(&stored), Default::default(), &mut out).unwrap();
     json::write(report, &mut out).unwrap();
     hottest::write(report, &mut out).unwrap();
-    folded::write(report, &mut out).unwrap();
+    folded::write_all(std::slice::from_ref(report), &mut out).unwrap();
     pprof::write(report, &mut io::sink()).unwrap();
     String::from_utf8(out).unwrap()
 }

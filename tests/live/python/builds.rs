@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use segtrace::job_files::elf::Elf;
+use object::{Object, ObjectSection, ObjectSymbol};
 use segtrace_tests::{Frames, Incident, Lab, Program, Signal, assert_mentions, send, tools};
 
 use super::versions::{check_shapes, record_each};
@@ -88,11 +88,11 @@ fn assert_explained(incident: &Incident, why: &str) {
 fn an_unknown_version_is_explained() {
     let lab = Lab::new();
     let python = unseen_interpreter(&lab, |bytes| {
-        let elf = Elf::from_bytes(bytes.to_vec()).unwrap();
-        let version =
-            elf.loaded_from(elf.exported_symbols().address("Py_Version").unwrap()).unwrap();
-        let minor = version.as_ptr().addr() - elf.bytes().as_ptr().addr() + 2;
-        bytes[minor] = 99;
+        let elf = object::read::elf::ElfFile64::<object::Endianness>::parse(&bytes[..]).unwrap();
+        let version = elf.dynamic_symbols().find(|it| it.name() == Ok("Py_Version")).unwrap();
+        let section = elf.section_by_index(version.section_index().unwrap()).unwrap();
+        let minor = section.file_range().unwrap().0 + version.address() - section.address() + 2;
+        bytes[minor as usize] = 99;
     });
     let job = Program::new(python).args(["-c", "import os; os.abort()"]);
     assert_explained(&lab.record(job), "Python 3.99");

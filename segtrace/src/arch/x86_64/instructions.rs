@@ -7,8 +7,8 @@ use iced_x86::{
 
 use crate::report::{Fault, Thread};
 
-pub const STACK_POINTER: &str = "rsp";
-pub const FRAME_POINTER: &str = "rbp";
+pub(crate) const STACK_POINTER: &str = "rsp";
+pub(crate) const FRAME_POINTER: &str = "rbp";
 
 const STACK_SEGMENT_FAULT: u32 = 12;
 const GENERAL_PROTECTION_FAULT: u32 = 13;
@@ -17,10 +17,10 @@ const PAGE_FAULT: u32 = 14;
 const WAS_WRITE: u32 = 2;
 const WAS_FETCH: u32 = 16;
 
-pub struct Instruction(iced_x86::Instruction);
+pub(crate) struct Instruction(iced_x86::Instruction);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Action {
+pub(crate) enum Action {
     Read,
     Write,
     Jump,
@@ -28,7 +28,7 @@ pub enum Action {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Access {
+pub(crate) struct Access {
     pub action: Action,
     /// None where the processor does not tell it and the registers do not hold it.
     pub address: Option<u64>,
@@ -39,12 +39,12 @@ pub struct Access {
 }
 
 /// With 48-bit addresses, the upper 17 bits are all alike.
-pub fn is_canonical(address: u64) -> bool {
+pub(crate) fn is_canonical(address: u64) -> bool {
     matches!(address >> 47, 0 | 0x1ffff)
 }
 
 impl Instruction {
-    pub fn decode(fault: &Fault, thread: &Thread) -> Option<Self> {
+    pub(crate) fn decode(fault: &Fault, thread: &Thread) -> Option<Self> {
         let digits = fault.instruction_bytes.as_bytes().chunks(2);
         let bytes = digits.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
         let bytes: Vec<u8> = bytes.collect::<Option<_>>()?;
@@ -53,30 +53,30 @@ impl Instruction {
         (!decoded.is_invalid()).then_some(Self(decoded))
     }
 
-    pub fn mnemonic(&self) -> String {
+    pub(crate) fn mnemonic(&self) -> String {
         format!("{:?}", self.0.mnemonic()).to_lowercase()
     }
 
-    pub fn is_halt(&self) -> bool {
+    pub(crate) fn is_halt(&self) -> bool {
         self.0.mnemonic() == Mnemonic::Hlt
     }
 
     /// What compilers emit where the program must not go on.
-    pub fn is_deliberate_trap(&self) -> bool {
+    pub(crate) fn is_deliberate_trap(&self) -> bool {
         matches!(self.0.mnemonic(), Mnemonic::Ud0 | Mnemonic::Ud1 | Mnemonic::Ud2)
     }
 
-    pub fn is_privileged(&self) -> bool {
+    pub(crate) fn is_privileged(&self) -> bool {
         self.0.is_privileged()
     }
 
     /// The extensions that it needs, as `/proc/cpuinfo` calls them.
-    pub fn needed_flags(&self) -> Vec<String> {
+    pub(crate) fn needed_flags(&self) -> Vec<String> {
         self.0.cpuid_features().iter().filter_map(|&feature| cpu_flag(feature)).collect()
     }
 
     /// None if it is no integer division, or divides by a value in memory.
-    pub fn divisor(&self, thread: &Thread) -> Option<u64> {
+    pub(crate) fn divisor(&self, thread: &Thread) -> Option<u64> {
         let divides = matches!(self.0.mnemonic(), Mnemonic::Div | Mnemonic::Idiv);
         value(thread, Some(self.0.op0_register()).filter(|_| divides)?)
     }
@@ -101,7 +101,11 @@ impl Instruction {
 }
 
 impl Access {
-    pub fn of(fault: &Fault, thread: &Thread, instruction: Option<&Instruction>) -> Option<Self> {
+    pub(crate) fn of(
+        fault: &Fault,
+        thread: &Thread,
+        instruction: Option<&Instruction>,
+    ) -> Option<Self> {
         let (trap, here) = (fault.trap?, value(thread, Register::RIP)?);
         let plain = |action, address| Self { action, address, base: None, needed_alignment: None };
         let accesses = instruction.map(|it| it.accesses(thread)).unwrap_or_default();
@@ -144,7 +148,7 @@ impl Access {
         }
     }
 
-    pub fn is_jump(&self) -> bool {
+    pub(crate) fn is_jump(&self) -> bool {
         matches!(self.action, Action::Jump | Action::Return)
     }
 }

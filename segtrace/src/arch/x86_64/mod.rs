@@ -1,2 +1,2 @@
-pub mod instructions;
-pub mod registers;
+pub(crate) mod instructions;
+pub(crate) mod registers;

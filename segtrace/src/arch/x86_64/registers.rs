@@ -8,20 +8,20 @@ use segtrace_common::Registers;
 
 use crate::report::Address;
 
-pub const WORD: u64 = 8;
-pub const LONGEST_INSTRUCTION: usize = 15;
+pub(crate) const WORD: u64 = 8;
+pub(crate) const LONGEST_INSTRUCTION: usize = 15;
 /// Prefixes aside, which leave a shorter call when they are cut off.
-pub const LONGEST_CALL: u64 = 7;
+pub(crate) const LONGEST_CALL: u64 = 7;
 
-pub const STACK_POINTER: Register = X86_64::RSP;
-pub const FRAME_POINTER: Register = X86_64::RBP;
-pub const RETURN_ADDRESS: Register = X86_64::RA;
+pub(crate) const STACK_POINTER: Register = X86_64::RSP;
+pub(crate) const FRAME_POINTER: Register = X86_64::RBP;
+pub(crate) const RETURN_ADDRESS: Register = X86_64::RA;
 
 /// `mov rax, 15; syscall`: what a signal handler returns to, in every C library.
-pub const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
+pub(crate) const SIGRETURN: &[u8] = b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05";
 
 /// `hlt`: how `abort` ends a process that SIGABRT cannot, such as the first of a PID namespace.
-pub const ABORT_INSTRUCTION: &[u8] = b"\xf4";
+pub(crate) const ABORT_INSTRUCTION: &[u8] = b"\xf4";
 
 /// The registers in DWARF's order.
 const NAMES: [&str; 17] = [
@@ -31,24 +31,24 @@ const NAMES: [&str; 17] = [
 
 /// The general registers by their DWARF numbers. Unwinding can lose the value of some.
 #[derive(Clone, Copy, Debug)]
-pub struct RegisterSet([Option<u64>; NAMES.len()]);
+pub(crate) struct RegisterSet([Option<u64>; NAMES.len()]);
 
 impl RegisterSet {
-    pub fn tracks(register: Register) -> bool {
+    pub(crate) fn tracks(register: Register) -> bool {
         usize::from(register.0) < NAMES.len()
     }
 
-    pub fn get(&self, register: Register) -> Option<u64> {
+    pub(crate) fn get(&self, register: Register) -> Option<u64> {
         *self.0.get(usize::from(register.0))?
     }
 
-    pub fn set(&mut self, register: Register, value: Option<u64>) {
+    pub(crate) fn set(&mut self, register: Register, value: Option<u64>) {
         if let Some(slot) = self.0.get_mut(usize::from(register.0)) {
             *slot = value;
         }
     }
 
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut u64> {
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut u64> {
         self.0.iter_mut().flatten()
     }
 }
@@ -63,7 +63,7 @@ impl From<&Registers> for RegisterSet {
     }
 }
 
-pub fn named_registers(registers: &Registers) -> BTreeMap<String, Address> {
+pub(crate) fn named_registers(registers: &Registers) -> BTreeMap<String, Address> {
     let general = NAMES.into_iter().zip(RegisterSet::from(registers).0.into_iter().flatten());
     general
         .chain([("eflags", registers.eflags)])
@@ -72,41 +72,41 @@ pub fn named_registers(registers: &Registers) -> BTreeMap<String, Address> {
 }
 
 /// The instruction pointer and the stack pointer: together they say where a thread is.
-pub fn position(registers: &Registers) -> (u64, u64) {
+pub(crate) fn position(registers: &Registers) -> (u64, u64) {
     (registers.rip, registers.rsp)
 }
 
-pub fn is_32_bit(registers: &Registers) -> bool {
+pub(crate) fn is_32_bit(registers: &Registers) -> bool {
     const USER32_CS: u64 = 0x23;
     registers.cs & 0xffff == USER32_CS
 }
 
 /// Where the kernel saved each register, counted from the stack pointer at [`SIGRETURN`].
-pub fn signal_context() -> impl Iterator<Item = (Register, i64)> {
+pub(crate) fn signal_context() -> impl Iterator<Item = (Register, i64)> {
     const MCONTEXT: i64 = 40;
     let saved = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
     saved.into_iter().zip(0..).map(|(number, slot)| (Register(number), MCONTEXT + slot * 8))
 }
 
 /// The bytes by which the saved context of a signal that came at `registers` can be recognised.
-pub fn signal_context_mark(registers: &Registers) -> Vec<u8> {
+pub(crate) fn signal_context_mark(registers: &Registers) -> Vec<u8> {
     [registers.rsp.to_le_bytes(), registers.rip.to_le_bytes()].concat()
 }
 
 /// Whether the processor raises `trap` without a `si_code` of its own: a breakpoint, an overflow,
 /// a bounds check, or a segment or protection fault.
-pub fn is_reported_as_si_kernel(trap: u32) -> bool {
+pub(crate) fn is_reported_as_si_kernel(trap: u32) -> bool {
     matches!(trap, 3..=5 | 10..=13)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Call {
+pub(crate) enum Call {
     Direct { target: u64 },
     Indirect,
 }
 
 /// The call instruction that ends where `code` ends, at the address `end`.
-pub fn call_ending_at(code: &[u8], end: u64) -> Option<Call> {
+pub(crate) fn call_ending_at(code: &[u8], end: u64) -> Option<Call> {
     // A direct call comes first: the last bytes of its operand can look like an indirect one.
     [5, 2, 3, 4, 6, 7].into_iter().find_map(|length: usize| {
         let bytes = code.get(code.len().checked_sub(length)?..)?;
@@ -122,7 +122,7 @@ pub fn call_ending_at(code: &[u8], end: u64) -> Option<Call> {
 }
 
 /// Whether `code` only jumps on through a pointer, as an entry of a procedure linkage table does.
-pub fn is_jump_stub(code: &[u8]) -> bool {
+pub(crate) fn is_jump_stub(code: &[u8]) -> bool {
     const ENDBR64: &[u8] = b"\xf3\x0f\x1e\xfa";
     decode(code.strip_prefix(ENDBR64).unwrap_or(code), 0).is_jmp_near_indirect()
 }
@@ -132,7 +132,10 @@ fn decode(code: &[u8], address: u64) -> Instruction {
 }
 
 /// The slot of the global offset table that the call ending at `end` takes its target from.
-pub fn slot_of_call<'a>(code_from: impl Fn(u64) -> Option<&'a [u8]>, end: u64) -> Option<u64> {
+pub(crate) fn slot_of_call<'a>(
+    code_from: impl Fn(u64) -> Option<&'a [u8]>,
+    end: u64,
+) -> Option<u64> {
     let at = |address| Some(decode(code_from(address)?, address));
     let call = |length| at(end.checked_sub(length)?).filter(|it| it.next_ip() == end);
     let through_slot = match call(5).filter(Instruction::is_call_near) {

@@ -20,13 +20,13 @@ const WRONG_USER: i32 = -1;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {}: {}", .program.display(), self.reason())]
-pub struct CannotRun {
+pub(crate) struct CannotRun {
     program: OsString,
     errno: Errno,
 }
 
 impl CannotRun {
-    pub fn exit_status(&self) -> u8 {
+    pub(crate) fn exit_status(&self) -> u8 {
         if self.errno == Errno::ENOENT { 127 } else { 126 }
     }
 
@@ -48,7 +48,7 @@ impl CannotRun {
     }
 }
 
-pub struct Child {
+pub(crate) struct Child {
     pid: Pid,
     program: OsString,
     /// Until the job is started. The child leaves if it closes before that.
@@ -57,7 +57,7 @@ pub struct Child {
 
 impl Child {
     /// Must be called while this process has one thread. The job gets `mask` as its signal mask.
-    pub fn prepare(command: &[OsString], mask: &SigSet) -> Result<Self> {
+    pub(crate) fn prepare(command: &[OsString], mask: &SigSet) -> Result<Self> {
         let (program, arguments) = command.split_first().context("no command was given")?;
         let invoker = invoker::find()?;
         let (line, theirs) = UnixStream::pair()?;
@@ -83,11 +83,11 @@ impl Child {
         }
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.pid.as_raw() as u32
     }
 
-    pub fn start(&mut self) -> Result<()> {
+    pub(crate) fn start(&mut self) -> Result<()> {
         self.line.as_ref().context("the job has started already")?.write_all(&[1])?;
         self.hear()?;
         self.line = None;
@@ -116,7 +116,7 @@ impl Child {
     }
 
     /// As a shell gives it; none while the job runs.
-    pub fn exit_status(&self) -> io::Result<Option<u8>> {
+    pub(crate) fn exit_status(&self) -> io::Result<Option<u8>> {
         // nix cannot express a death by a real-time signal.
         let mut status = 0;
         // SAFETY: `status` is valid to write.
@@ -131,7 +131,7 @@ impl Child {
         )
     }
 
-    pub fn signal(&self, number: i32) {
+    pub(crate) fn signal(&self, number: i32) {
         // It may have just ended.
         if signal::kill(self.pid, Signal::try_from(number).ok()) == Err(nix::Error::EPERM) {
             crate::service::say("warning: cannot pass a signal on to the job without CAP_KILL");

@@ -7,14 +7,14 @@ use nix::unistd::{self, Uid};
 
 use crate::model::User;
 
-pub struct Invoker {
+pub(crate) struct Invoker {
     pub user: User,
     /// What sudo replaced with root's.
     pub variables: Vec<(&'static str, std::ffi::OsString)>,
 }
 
 /// None unless segtrace runs as root on another user's behalf.
-pub fn find() -> Result<Option<Invoker>> {
+pub(crate) fn find() -> Result<Option<Invoker>> {
     let Some(uid) = number("SUDO_UID")?.filter(|&uid| uid != 0 && unistd::geteuid().is_root())
     else {
         return Ok(None);

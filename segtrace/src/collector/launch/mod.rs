@@ -27,7 +27,7 @@ const AT_ONCE: Duration = Duration::from_secs(2);
 /// All but the first are passed on to the job.
 const TAKEN: [Signal; 7] = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
-pub fn run(command: &[OsString], settings: &Settings) -> ExitCode {
+pub(crate) fn run(command: &[OsString], settings: &Settings) -> ExitCode {
     ExitCode::from(launch(command, settings).unwrap_or_else(|error| {
         say(format_args!("{error:#}"));
         error.downcast_ref().map_or(SEGTRACE_FAILED, CannotRun::exit_status)

@@ -1,7 +1,7 @@
 //! Has workers turn captures into stacks, and tries again those that miss a deadline.
 
 mod queue;
-pub mod worker;
+pub(crate) mod worker;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -32,8 +32,7 @@ const RETRY_AFTER: [Duration; 4] = [seconds(1), seconds(5), seconds(20), seconds
 const RETRY_PATIENCE: Duration = Duration::from_secs(40);
 /// A longer stack has overflowed, or nearly. It takes a worker far longer than any other.
 const DEEP_STACK_BYTES: usize = 512 << 10;
-/// In a burst of a user's deep stacks, only so many are unwound from end to end.
-const WHOLE_DEEP_STACKS: usize = 2;
+/// Of a user's deep stacks that come this close together, only the first is unwound from end to end.
 const BURST_WITHIN: Duration = Duration::from_secs(10);
 const TOO_MANY: &str = "too many like crashes were waiting to be read";
 
@@ -42,7 +41,7 @@ const fn seconds(count: u64) -> Duration {
 }
 
 /// With no stacks, those that were given before stay.
-pub type Answer = (FailureId, Option<ResolvedStacks>);
+pub(crate) type Answer = (FailureId, Option<ResolvedStacks>);
 
 #[derive(Clone)]
 struct Task {
@@ -58,19 +57,20 @@ struct Task {
 
 type Attempt = (Result<Stacks, sandbox::Error>, Option<Worker<Resolve>>);
 
-pub struct Resolver {
+pub(crate) struct Resolver {
     queue: Queue<Task>,
     attempts: JoinSet<Attempt>,
     running: HashMap<task::Id, Entry<Task>>,
     /// Each with the time at which it goes.
     idle: Vec<(User, Worker<Resolve>, BootTime)>,
-    /// By user, how many have come in a burst, and when the last did.
-    deep_stacks: HashMap<u32, (usize, BootTime)>,
+    /// By user, when the last came.
+    deep_stacks: HashMap<u32, BootTime>,
     answers: VecDeque<Answer>,
+    advanced_at: BootTime,
 }
 
 impl Resolver {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             queue: Queue::new(),
             attempts: JoinSet::new(),
@@ -78,10 +78,15 @@ impl Resolver {
             idle: Vec::new(),
             deep_stacks: HashMap::new(),
             answers: VecDeque::new(),
+            advanced_at: BootTime::default(),
         }
     }
 
-    pub fn ask(&mut self, StackRequest { failure, mut capture }: StackRequest, held: HeldFiles) {
+    pub(crate) fn ask(
+        &mut self,
+        StackRequest { failure, mut capture }: StackRequest,
+        held: HeldFiles,
+    ) {
         let now = BootTime::now();
         if capture.memory.longest_piece() > DEEP_STACK_BYTES && self.is_burst(capture.user.uid, now)
         {
@@ -105,10 +110,8 @@ impl Resolver {
     }
 
     fn is_burst(&mut self, uid: u32, now: BootTime) -> bool {
-        self.deep_stacks.retain(|_, (_, last)| now.since(*last) < BURST_WITHIN);
-        let (count, last) = self.deep_stacks.entry(uid).or_default();
-        (*count, *last) = (*count + 1, now);
-        *count > WHOLE_DEEP_STACKS
+        self.deep_stacks.retain(|_, last| now.since(*last) < BURST_WITHIN);
+        self.deep_stacks.insert(uid, now).is_some()
     }
 
     fn enqueue(&mut self, entry: Entry<Task>) {
@@ -120,12 +123,19 @@ impl Resolver {
     }
 
     /// Starts what can start, and ends the workers that have had nothing to do.
-    pub fn advance(&mut self, now: BootTime) {
+    pub(crate) fn advance(&mut self, now: BootTime) {
+        self.advanced_at = now;
         while self.running.len() < MOST_WORKERS {
             let workers_of = |entry: &Entry<Task>| {
                 let busy = self.running.values().filter(|it| it.site.uid == entry.site.uid).count();
+                let is_begun = || {
+                    self.running
+                        .values()
+                        .any(|it| it.retry_at.is_none() && it.site.is_near(&entry.site))
+                };
                 let may_start = match entry.retry_at {
-                    None => busy < WORKERS_FOR_A_USER,
+                    // A second worker would only read the same symbols again.
+                    None => busy < WORKERS_FOR_A_USER && !is_begun(),
                     Some(due) => due <= now && busy == 0 && self.running.len() < MOST_WORKERS / 2,
                 };
                 may_start.then_some(busy)
@@ -140,20 +150,24 @@ impl Resolver {
         self.idle.drain(..self.idle.len().saturating_sub(MOST_WORKERS - self.running.len()));
     }
 
-    pub fn next_deadline(&self, now: BootTime) -> Option<BootTime> {
-        // One that is due waits for a worker, whose answer is heard anyway.
-        let retries = self.queue.iter().filter_map(|entry| entry.retry_at).filter(|&due| due > now);
+    pub(crate) fn next_deadline(&self) -> Option<BootTime> {
+        // One that was due then waits for a worker, whose answer is heard anyway.
+        let retries = self
+            .queue
+            .iter()
+            .filter_map(|entry| entry.retry_at)
+            .filter(|&due| due > self.advanced_at);
         retries.chain(self.idle.iter().map(|(.., until)| *until)).min()
     }
 
     /// Whether better stacks may come before `time`.
-    pub fn will_retry_before(&self, time: BootTime) -> bool {
+    pub(crate) fn will_retry_before(&self, time: BootTime) -> bool {
         let mut entries = self.queue.iter().chain(self.running.values());
         entries.any(|entry| entry.retry_at.is_some_and(|due| due < time))
     }
 
     /// Safe to cancel.
-    pub async fn wait(&mut self) {
+    pub(crate) async fn wait(&mut self) {
         if self.answers.is_empty() {
             let Some(joined) = self.attempts.join_next_with_id().await else {
                 return std::future::pending().await;
@@ -162,7 +176,7 @@ impl Resolver {
         }
     }
 
-    pub fn take_answers(&mut self) -> VecDeque<Answer> {
+    pub(crate) fn take_answers(&mut self) -> VecDeque<Answer> {
         while let Some(joined) = self.attempts.try_join_next_with_id() {
             self.on_joined(joined);
         }
@@ -199,7 +213,7 @@ impl Resolver {
     }
 
     /// Answers what is left without reading any file.
-    pub fn give_up(&mut self) {
+    pub(crate) fn give_up(&mut self) {
         let running = self.running.drain().map(|(_, entry)| entry.task);
         for task in running.chain(self.queue.drain()) {
             let stacks = task.without_files("segtrace had to end before it was read");

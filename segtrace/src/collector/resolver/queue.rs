@@ -14,7 +14,7 @@ const OVERHEAD_BYTES: usize = 12 << 10;
 
 /// What tells crashes apart before their stacks are read.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Site {
+pub(crate) struct Site {
     pub uid: u32,
     thread_name: String,
     /// The file and offset of the instruction.
@@ -22,18 +22,19 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn of(capture: &Capture) -> Self {
-        let uid = capture.user.uid;
-        let Some(thread) = capture.threads.first() else { return Self { uid, ..Self::default() } };
-        let address = thread.handled.first().unwrap_or(&thread.stop).registers.rip;
-        let code = capture.region_at(address).and_then(|region| {
-            Some((region.key?, region.offset.wrapping_add(address - region.range.start)))
-        });
-        Self { uid, thread_name: thread.name.clone(), code }
+    /// Whether a worker that has read one will know most frames of the other.
+    pub(crate) fn is_near(&self, other: &Self) -> bool {
+        let file = |site: &Self| site.code.map(|(file, _)| file);
+        (self.uid, &self.thread_name, file(self)) == (other.uid, &other.thread_name, file(other))
+    }
+
+    pub(crate) fn of(capture: &Capture) -> Self {
+        let thread_name = capture.threads.first().map(|it| it.name.clone()).unwrap_or_default();
+        Self { uid: capture.user.uid, thread_name, code: capture.instruction() }
     }
 }
 
-pub struct Entry<T> {
+pub(crate) struct Entry<T> {
     pub site: Site,
     pub bytes: usize,
     /// For one that has been tried before.
@@ -41,7 +42,7 @@ pub struct Entry<T> {
     pub task: T,
 }
 
-pub struct Queue<T> {
+pub(crate) struct Queue<T> {
     /// Oldest first, each with its round. A round takes one capture of each site.
     entries: Vec<(u64, Entry<T>)>,
     round: u64,
@@ -49,12 +50,12 @@ pub struct Queue<T> {
 }
 
 impl<T> Queue<T> {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { entries: Vec::new(), round: 0, bytes: 0 }
     }
 
     /// Gives those that had to make room.
-    pub fn push(&mut self, entry: Entry<T>) -> Vec<T> {
+    pub(crate) fn push(&mut self, entry: Entry<T>) -> Vec<T> {
         let last_alike = self.entries.iter().rfind(|(_, it)| it.site == entry.site);
         let round = last_alike.map_or(0, |(round, _)| round + 1).max(self.round);
         self.bytes += entry.bytes + OVERHEAD_BYTES;
@@ -64,7 +65,10 @@ impl<T> Queue<T> {
 
     /// The next of those for which `workers_of` their user gives a number. The user with the
     /// fewest goes first, and a retry last.
-    pub fn pop(&mut self, workers_of: impl Fn(&Entry<T>) -> Option<usize>) -> Option<Entry<T>> {
+    pub(crate) fn pop(
+        &mut self,
+        workers_of: impl Fn(&Entry<T>) -> Option<usize>,
+    ) -> Option<Entry<T>> {
         let ranks = self.entries.iter().enumerate().filter_map(|(index, (round, entry))| {
             Some((entry.retry_at.is_some(), workers_of(entry)?, *round, index))
         });
@@ -73,11 +77,11 @@ impl<T> Queue<T> {
         Some(self.remove(index))
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Entry<T>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Entry<T>> {
         self.entries.iter().map(|(_, entry)| entry)
     }
 
-    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = T> {
         self.bytes = 0;
         self.entries.drain(..).map(|(_, entry)| entry.task)
     }

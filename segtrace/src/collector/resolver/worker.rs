@@ -8,6 +8,7 @@ use bytes::Bytes;
 use segtrace_common::FileKey;
 use serde::{Deserialize, Serialize};
 
+use crate::collector::upkeep::give_back_memory;
 use crate::job_files::HeldFiles;
 use crate::model::capture::Capture;
 use crate::model::{self, User};
@@ -15,25 +16,25 @@ use crate::sandbox::Service;
 use crate::stacks::{self, FileCache, Stacks};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct PackedCapture(Bytes);
+pub(crate) struct PackedCapture(Bytes);
 
 impl PackedCapture {
-    pub fn new(capture: &Capture) -> io::Result<Self> {
+    pub(crate) fn new(capture: &Capture) -> io::Result<Self> {
         let bytes = postcard::to_stdvec(capture).map_err(io::Error::other)?;
         Ok(Self(model::pack(&bytes)?.into()))
     }
 
-    pub fn unpack(&self) -> io::Result<Capture> {
+    pub(crate) fn unpack(&self) -> io::Result<Capture> {
         postcard::from_bytes(&model::unpack(&self.0)?).map_err(io::Error::other)
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.0.len()
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Request {
+pub(crate) struct Request {
     pub capture: PackedCapture,
     pub held: Vec<FileKey>,
     /// How long source lines are waited for.
@@ -42,7 +43,7 @@ pub struct Request {
 
 /// Processes that die together have the same files, and mostly the same frames.
 #[derive(Default)]
-pub struct Resolve(FileCache);
+pub(crate) struct Resolve(FileCache);
 
 impl Service for Resolve {
     const NAME: &str = "stacks";
@@ -55,11 +56,10 @@ impl Service for Resolve {
     fn answer(&mut self, request: Request, files: Vec<OwnedFd>) -> io::Result<Stacks> {
         let mut files = HeldFiles::received(request.held, files);
         files.find_hung_devices();
-        Ok(stacks::resolve_cached(
-            &request.capture.unpack()?,
-            &files,
-            &mut self.0,
-            request.patience,
-        ))
+        let capture = request.capture.unpack()?;
+        let stacks = stacks::resolve_cached(&capture, &files, &mut self.0, request.patience);
+        // Of the debug information that it has unpacked, only the frames are kept.
+        give_back_memory();
+        Ok(stacks)
     }
 }

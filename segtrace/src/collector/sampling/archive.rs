@@ -27,7 +27,7 @@ const MOST_NAMED_FRAMES: usize = 4 * MOST_FRAMES;
 const MEMORY_STEP: u64 = 100;
 
 /// Which samples make a profile.
-pub struct Query {
+pub(crate) struct Query {
     pub whose: Whose,
     /// Its end is the profile's time zero.
     pub span: Range<BootTime>,
@@ -36,7 +36,7 @@ pub struct Query {
 }
 
 /// Each process with the time from which on its samples count.
-pub type Whose = HashMap<ProcessId, BootTime>;
+pub(crate) type Whose = HashMap<ProcessId, BootTime>;
 
 impl Query {
     pub(super) fn empty_profile(&self) -> Profile {
@@ -47,7 +47,7 @@ impl Query {
 
 /// What the archives of all users hold.
 #[derive(Default)]
-pub struct Budget {
+pub(crate) struct Budget {
     bytes: AtomicUsize,
     archives: AtomicUsize,
 }
@@ -58,7 +58,7 @@ impl Budget {
     }
 }
 
-pub struct Archive {
+pub(crate) struct Archive {
     user: User,
     runs: VecDeque<Kept>,
     bytes: usize,
@@ -109,12 +109,12 @@ impl Drop for Archive {
 }
 
 impl Archive {
-    pub fn new(user: User, budget: Arc<Budget>) -> Self {
+    pub(crate) fn new(user: User, budget: Arc<Budget>) -> Self {
         budget.archives.fetch_add(1, Relaxed);
         Self { user, runs: VecDeque::new(), bytes: 0, budget }
     }
 
-    pub fn add(&mut self, run: Run, held: &HeldFiles, Unwound { places, stacks }: Unwound) {
+    pub(crate) fn add(&mut self, run: Run, held: &HeldFiles, Unwound { places, stacks }: Unwound) {
         let mut wanted: HashSet<FileKey> = places.iter().filter_map(file_of).collect();
         let files = run
             .code
@@ -157,7 +157,7 @@ impl Archive {
     }
 
     /// Counts those that had to go before they were due.
-    pub fn prune(&mut self, cutoff: BootTime, early: &mut LossCounter) {
+    pub(crate) fn prune(&mut self, cutoff: BootTime, early: &mut LossCounter) {
         while let Some(oldest) = self.runs.front() {
             let is_due = oldest.samples.last().is_none_or(|sample| sample.time < cutoff);
             if !is_due && !self.budget.is_exceeded_by(self.bytes) {
@@ -172,7 +172,7 @@ impl Archive {
         }
     }
 
-    pub fn profile(&self, query: &Query) -> Profile {
+    pub(crate) fn profile(&self, query: &Query) -> Profile {
         let runs = self.runs.iter().filter(|run| query.whose.contains_key(&run.process));
         let in_span = |(run, sample): &(&Kept, &KeptSample)| {
             let since = query.whose.get(&run.process);

@@ -3,10 +3,10 @@
 mod archive;
 mod lane;
 mod merge;
-pub mod naming;
-pub mod pending;
-pub mod rolling;
-pub mod unwinding;
+pub(crate) mod naming;
+pub(crate) mod pending;
+pub(crate) mod rolling;
+pub(crate) mod unwinding;
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -18,7 +18,7 @@ use segtrace_common::FileKey;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::archive::Query;
-pub use self::archive::Whose;
+pub(crate) use self::archive::Whose;
 use self::lane::{Lane, Shared};
 use crate::model::capture::Capture;
 use crate::model::event::Loss;
@@ -36,7 +36,7 @@ const MOST_REQUESTS: usize = 16;
 const SLACK: Duration = Duration::from_secs(10);
 
 /// What a profile was asked for.
-pub enum Purpose {
+pub(crate) enum Purpose {
     /// With the time of its failure.
     Incident(IncidentId, BootTime),
     /// A rolling profile of this job.
@@ -52,7 +52,7 @@ struct Request {
     profile: Profile,
 }
 
-pub struct Sampler {
+pub(crate) struct Sampler {
     frequency: u32,
     lanes: HashMap<User, Lane>,
     shared: Arc<Shared>,
@@ -63,14 +63,14 @@ pub struct Sampler {
 
 impl Sampler {
     /// Samples can be asked for until they are `kept_for` old.
-    pub fn start(frequency: u32, kept_for: Duration) -> io::Result<Self> {
+    pub(crate) fn start(frequency: u32, kept_for: Duration) -> io::Result<Self> {
         let (done, parts) = unbounded_channel();
         let shared = Arc::new(Shared::new(kept_for + SLACK, done));
         let (lanes, requests) = Default::default();
         Ok(Self { frequency, lanes, shared, parts, requests, last_request: 0 })
     }
 
-    pub fn add(&mut self, sample: Capture, process: &Process, probes: &Probes) {
+    pub(crate) fn add(&mut self, sample: Capture, process: &Process, probes: &Probes) {
         let (pid, lane) = (sample.pid, self.lane_of(&sample.user));
         if !lane.is_some_and(|lane| lane.add(sample, process, probes)) {
             self.shared.dropped().add(pid, BootTime::now(), 1);
@@ -84,14 +84,19 @@ impl Sampler {
         self.lanes.get_mut(user)
     }
 
-    pub fn release_files_except(&mut self, in_use: HashSet<FileKey>) {
+    pub(crate) fn release_files_except(&mut self, in_use: HashSet<FileKey>) {
         self.shared.set_files_in_use(in_use);
         let cutoff = BootTime::now().back(self.shared.kept_for);
         self.lanes.retain(|_, lane| lane.close_unused_files() && lane.forget_before(cutoff));
     }
 
     /// False if no profile will come of it. The span's end is the profile's time zero.
-    pub fn request(&mut self, purpose: Purpose, whose: Whose, span: Range<BootTime>) -> bool {
+    pub(crate) fn request(
+        &mut self,
+        purpose: Purpose,
+        whose: Whose,
+        span: Range<BootTime>,
+    ) -> bool {
         let lanes = self.lanes.iter_mut().filter(|(_, lane)| lane.has_samples_of(&whose));
         let mut lanes: Vec<(&User, &mut Lane)> = lanes.collect();
         let is_swamped = lanes.iter().any(|(user, _)| {
@@ -118,12 +123,12 @@ impl Sampler {
         true
     }
 
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         !self.requests.is_empty()
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> (Purpose, Profile) {
+    pub(crate) async fn next(&mut self) -> (Purpose, Profile) {
         while let Some((number, part)) = self.parts.recv().await {
             let Some(mut request) = self.requests.remove(&number) else { continue };
             request.profile = merge::merge(request.profile, part);
@@ -136,11 +141,11 @@ impl Sampler {
         std::future::pending().await
     }
 
-    pub fn dropped(&self) -> (&'static str, u64) {
+    pub(crate) fn dropped(&self) -> (&'static str, u64) {
         self.shared.dropped().total()
     }
 
-    pub fn take_losses(&self) -> impl Iterator<Item = Loss> + use<> {
+    pub(crate) fn take_losses(&self) -> impl Iterator<Item = Loss> + use<> {
         self.shared.dropped().take_recent()
     }
 }

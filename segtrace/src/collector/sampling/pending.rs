@@ -14,9 +14,10 @@ use crate::report::Profile;
 const WAIT_UNTIL: Duration = Duration::from_millis(3850);
 
 #[derive(Default)]
-pub struct PendingProfiles {
+pub(crate) struct PendingProfiles {
     requests: BTreeMap<IncidentId, Request>,
     held: Vec<Incident>,
+    is_sampling: bool,
 }
 
 #[derive(Default)]
@@ -29,7 +30,7 @@ struct Request {
 }
 
 impl PendingProfiles {
-    pub fn enter(&mut self, incident: Incident, sampler: &mut Sampler) {
+    pub(crate) fn enter(&mut self, incident: Incident, sampler: &mut Sampler) {
         let (id, time, record) = (incident.id, incident.time, &incident.record);
         match self.requests.get_mut(&id).filter(|request| request.failed_at == time) {
             Some(request) => _ = request.lacking.take_if(|_| incident.stage == Stage::Settled),
@@ -42,26 +43,33 @@ impl PendingProfiles {
                 }
             }
         }
+        self.is_sampling = sampler.frequency != 0;
         self.held.push(incident);
     }
 
     /// One for an origin that has since given way to an earlier one is dropped.
-    pub fn deliver(&mut self, id: IncidentId, time: BootTime, profile: Profile) {
+    pub(crate) fn deliver(&mut self, id: IncidentId, time: BootTime, profile: Profile) {
         if let Some(request) = self.requests.get_mut(&id).filter(|it| it.failed_at == time) {
             request.profile = Some(profile);
             self.held.extend(request.lacking.take());
         }
     }
 
-    pub fn next_deadline(&self) -> Option<BootTime> {
+    pub(crate) fn next_deadline(&self) -> Option<BootTime> {
         self.held.iter().map(|incident| incident.time + WAIT_UNTIL).min()
     }
 
     /// The incidents that can go on; with `all`, every one.
-    pub fn leave(&mut self, now: BootTime, all: bool) -> Vec<(Incident, Samples)> {
+    pub(crate) fn leave(&mut self, now: BootTime, all: bool) -> Vec<(Incident, Samples)> {
         let mut ready = Vec::new();
         for incident in std::mem::take(&mut self.held) {
             match self.requests.get_mut(&incident.id).filter(|_| incident.stage == Stage::Settled) {
+                None if self.is_sampling
+                    && incident.followed
+                    && incident.stage == Stage::Settled =>
+                {
+                    ready.push((incident, Samples::CrowdedOut));
+                }
                 None => ready.push((incident, Samples::NotTaken)),
                 Some(Request { profile: Some(profile), .. }) => {
                     ready.push((incident, Samples::Ready(profile.clone())));
@@ -77,7 +85,7 @@ impl PendingProfiles {
     }
 
     /// Adds to `open` those that still wait here.
-    pub fn forget_all_but(&mut self, open: &mut HashSet<IncidentId>) {
+    pub(crate) fn forget_all_but(&mut self, open: &mut HashSet<IncidentId>) {
         open.extend(self.held.iter().map(|incident| incident.id));
         open.extend(self.requests.iter().filter(|(_, it)| it.lacking.is_some()).map(|(id, _)| id));
         self.requests.retain(|id, _| open.contains(id));

@@ -9,7 +9,7 @@ use crate::model::BootTime;
 use crate::recorder::{JobRecord, Process, ProcessId};
 use crate::report;
 
-pub struct Rolling {
+pub(crate) struct Rolling {
     period: Duration,
     since: BootTime,
     /// The jobs that were sampled in this period, by root and reader. They may be gone by its end.
@@ -17,11 +17,11 @@ pub struct Rolling {
 }
 
 impl Rolling {
-    pub fn new(period: Duration, now: BootTime) -> Self {
+    pub(crate) fn new(period: Duration, now: BootTime) -> Self {
         Self { period, since: now, jobs: BTreeMap::new() }
     }
 
-    pub fn note_sample(&mut self, process: &Process, root: &Process) {
+    pub(crate) fn note_sample(&mut self, process: &Process, root: &Process) {
         let record = self.jobs.entry((root.id, root.reader())).or_insert_with(|| {
             let origin = report::Process {
                 pid: root.pid,
@@ -43,11 +43,11 @@ impl Rolling {
         others.for_each(|(_, record)| _ = record.sampled.remove(&process.id));
     }
 
-    pub fn due(&self) -> BootTime {
+    pub(crate) fn due(&self) -> BootTime {
         self.since + self.period
     }
 
-    pub fn end_period(&mut self, now: BootTime, sampler: &mut Sampler) {
+    pub(crate) fn end_period(&mut self, now: BootTime, sampler: &mut Sampler) {
         let span = std::mem::replace(&mut self.since, now)..now;
         let time = now.wall_time(host::boot_timestamp());
         for record in std::mem::take(&mut self.jobs).into_values() {

@@ -20,7 +20,7 @@ const CACHED_PROCESSES: usize = 256;
 
 /// Samples of one process, taken while its mappings of code stayed the same.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Run {
+pub(crate) struct Run {
     pub process: u64,
     pub mappings_version: u64,
     pub code: Vec<Region>,

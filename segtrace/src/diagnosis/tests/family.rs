@@ -4,7 +4,7 @@ use super::*;
 use crate::report::Process;
 use crate::report::build::MS;
 
-pub fn member(pid: u32, parent: u32, program: &str, variables: &[(&str, &str)]) -> Process {
+pub(crate) fn member(pid: u32, parent: u32, program: &str, variables: &[(&str, &str)]) -> Process {
     Process {
         cmdline: vec![program.into()],
         environment: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),

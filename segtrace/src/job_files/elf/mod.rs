@@ -14,12 +14,12 @@ use object::read::elf::{
 };
 use object::{LittleEndian as LE, pod};
 
-pub use self::symbols::{Function, Symbols};
+pub(crate) use self::symbols::{Function, Symbols};
 
-pub type Header = FileHeader64<LE>;
+pub(crate) type Header = FileHeader64<LE>;
 
 /// A few compressed bytes can claim any size.
-pub const LARGEST_UNPACKED: u64 = 96 << 20;
+pub(crate) const LARGEST_UNPACKED: u64 = 96 << 20;
 
 pub struct Elf {
     bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
@@ -200,7 +200,7 @@ impl Elf {
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

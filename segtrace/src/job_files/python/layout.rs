@@ -9,7 +9,7 @@ use super::{Symbols, Unsupported, Version};
 const COOKIE: &[u8] = b"xdebugpy";
 const FREE_THREADED_AT: usize = 16;
 
-pub fn of(version: Version, symbols: &Symbols) -> Result<PythonLayout, Unsupported> {
+pub(crate) fn of(version: Version, symbols: &Symbols) -> Result<PythonLayout, Unsupported> {
     let unknown = Unsupported::UnknownVersion(version);
     if version.minor() < (3, 13) {
         // Py_TRACE_REFS then put two more pointers at the head of each object.

@@ -5,7 +5,7 @@ use segtrace_common::PythonLayout;
 const NO: u16 = PythonLayout::NONE;
 
 /// The `PY_VERSION_HEX` of each column, and whether it is free-threaded.
-pub const COLUMNS: [(u32, bool); 15] = [
+pub(crate) const COLUMNS: [(u32, bool); 15] = [
     (0x02070ff0, false),
     (0x03060ff0, false),
     (0x030703f0, false),
@@ -25,7 +25,7 @@ pub const COLUMNS: [(u32, bool); 15] = [
 
 /// The layout by the headers.
 #[rustfmt::skip]
-pub fn from_headers(column: usize) -> PythonLayout {
+pub(crate) fn from_headers(column: usize) -> PythonLayout {
     PythonLayout {
         //                                   2.7   3.6   3.7   3.7   3.8   3.9  3.10  3.11  3.12  3.13 3.13t  3.14 3.14t  3.15 3.15t
         runtime_interpreters:             [   NO,   NO,   24,   24,   32,   32,   32,   40,   40,  632,  632,  808,  808,  936,  936][column],
@@ -80,7 +80,7 @@ pub fn from_headers(column: usize) -> PythonLayout {
 
 /// Where in `_Py_DebugOffsets` the interpreter states each field itself.
 #[rustfmt::skip]
-pub fn in_debug_offsets(column: usize) -> PythonLayout {
+pub(crate) fn in_debug_offsets(column: usize) -> PythonLayout {
     PythonLayout {
         //                                   2.7   3.6   3.7   3.7   3.8   3.9  3.10  3.11  3.12  3.13 3.13t  3.14 3.14t  3.15 3.15t
         runtime_interpreters:             [   NO,   NO,   NO,   NO,   NO,   NO,   NO,   NO,   NO,   40,   40,   40,   40,   40,   40][column],

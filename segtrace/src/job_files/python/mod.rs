@@ -8,12 +8,12 @@ mod tests;
 mod version;
 
 use segtrace_common::{PythonLandmarks, PythonLayout, PythonVariable};
-pub use version::Version;
+pub(crate) use version::Version;
 
 use super::elf::{Elf, Function, Symbols};
 
 /// A file that holds an interpreter.
-pub struct Interpreter<'file> {
+pub(crate) struct Interpreter<'file> {
     pub symbols: Symbols<'file>,
     /// The C function that runs bytecode.
     pub evaluator: Function<'file>,
@@ -22,7 +22,7 @@ pub struct Interpreter<'file> {
 
 /// Why an interpreter's frames cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unsupported {
+pub(crate) enum Unsupported {
     #[error("the interpreter's file does not tell its version")]
     NoVersion,
     #[error("this segtrace does not know the layout of Python {0}")]
@@ -34,13 +34,13 @@ pub enum Unsupported {
 }
 
 /// What the kernel side needs to read Python frames, if `file` is a supported interpreter.
-pub fn landmarks(file: &Elf) -> Option<PythonLandmarks> {
+pub(crate) fn landmarks(file: &Elf) -> Option<PythonLandmarks> {
     Interpreter::recognise(file)?.landmarks().ok()
 }
 
 impl<'file> Interpreter<'file> {
     /// Costs one hash look-up for a library that is no interpreter.
-    pub fn recognise(file: &'file Elf) -> Option<Self> {
+    pub(crate) fn recognise(file: &'file Elf) -> Option<Self> {
         // Every version defines this. As a function, it is never copied to another file.
         let defining = |table: Symbols<'file>| table.address("PyEval_EvalCode").map(|_| table);
         // A program that embeds a static interpreter need not export it.
@@ -53,7 +53,7 @@ impl<'file> Interpreter<'file> {
         Some(Self { version: Version::of(&symbols), evaluator, symbols })
     }
 
-    pub fn landmarks(&self) -> Result<PythonLandmarks, Unsupported> {
+    pub(crate) fn landmarks(&self) -> Result<PythonLandmarks, Unsupported> {
         let version = self.version.ok_or(Unsupported::NoVersion)?;
         let layout = layout::of(version, &self.symbols)?;
         let mut landmarks = PythonLandmarks {

@@ -44,7 +44,7 @@ const ON_DEVICE: Role = Role::Allocate(Device, Key::Address);
 const FREE: Role = Role::Free(Key::Address);
 
 /// `_ptsz` marks the variants for a default stream per thread.
-pub static FUNCTIONS: [Function; 28] = [
+pub(crate) static FUNCTIONS: [Function; 28] = [
     function("cudaMalloc", Runtime, ON_DEVICE),
     function("cudaMallocAsync", Runtime, ON_DEVICE),
     function("cudaMallocAsync_ptsz", Runtime, ON_DEVICE),

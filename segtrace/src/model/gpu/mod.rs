@@ -1,5 +1,5 @@
 //! What segtrace knows of NVIDIA's functions, statuses and faults.
 
-pub mod functions;
-pub mod status;
-pub mod xid;
+pub(crate) mod functions;
+pub(crate) mod status;
+pub(crate) mod xid;

@@ -19,13 +19,13 @@ const OLD_FATAL: [i32; 11] = [4, 6, 39, 59, 72, 73, 74, 75, 76, 77, 80];
 const OUT_OF_MEMORY: i32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status {
+pub(crate) struct Status {
     pub code: i32,
     pub numbering: Numbering,
 }
 
 impl Status {
-    pub fn name(self) -> Option<&'static str> {
+    pub(crate) fn name(self) -> Option<&'static str> {
         let table = match self.numbering {
             Numbering::Runtime => include_str!("statuses/runtime.txt"),
             Numbering::OldRuntime => include_str!("statuses/old-runtime.txt"),
@@ -36,11 +36,11 @@ impl Status {
         rows.find(|(code, _)| code.parse() == Ok(self.code)).map(|(_, name)| name)
     }
 
-    pub fn is_out_of_memory(self) -> bool {
+    pub(crate) fn is_out_of_memory(self) -> bool {
         self.numbering != Numbering::Cudnn && self.code == OUT_OF_MEMORY
     }
 
-    pub fn is_fatal(self) -> bool {
+    pub(crate) fn is_fatal(self) -> bool {
         match self.numbering {
             Numbering::Runtime | Numbering::Driver => FATAL.contains(&self.code),
             Numbering::OldRuntime => OLD_FATAL.contains(&self.code),

@@ -37,7 +37,7 @@ pub struct Xid {
 
 /// An Xid, at the time it was read: the log's own clock drifts against every other.
 #[derive(Clone, Debug, Default)]
-pub struct Sighting {
+pub(crate) struct Sighting {
     pub time: BootTime,
     pub xid: Xid,
     /// Whether each process had that GPU open; only for those of which it could be found out.
@@ -80,7 +80,7 @@ pub fn parse(line: &str) -> Option<Xid> {
 }
 
 /// In one spelling, without the function's number.
-pub fn pci_address(text: &str) -> Option<String> {
+pub(crate) fn pci_address(text: &str) -> Option<String> {
     let parts = text.split('.').next()?.split(':').map(|part| u32::from_str_radix(part, 16).ok());
     let [domain, bus, device] = parts.collect::<Option<Vec<_>>>()?.try_into().ok()?;
     Some(format!("{domain:04x}:{bus:02x}:{device:02x}"))

@@ -18,19 +18,19 @@ const DEATHS_BYTES: std::ops::RangeInclusive<u32> = 32 << 20..=128 << 20;
 const RING_BYTES_PER_CPU: u32 = 1 << 20;
 const EVENTS_BYTES: std::ops::RangeInclusive<u32> = 8 << 20..=64 << 20;
 
-pub const ITERATOR: &str = "adopt";
-pub const SAMPLER: &str = "sample";
+pub(crate) const ITERATOR: &str = "adopt";
+pub(crate) const SAMPLER: &str = "sample";
 /// One for each of the large programs.
 const VERIFIERS: usize = 4;
 
-pub struct Hook {
+pub(crate) struct Hook {
     /// Of the program, and of its tracepoint.
     pub name: &'static str,
     /// What a report lacks without it; none if segtrace cannot work without it.
     pub optional_for: Option<&'static str>,
 }
 
-pub const HOOKS: [Hook; 9] = [
+pub(crate) const HOOKS: [Hook; 9] = [
     Hook { name: "sched_process_exit", optional_for: None },
     Hook { name: "sched_process_fork", optional_for: None },
     Hook { name: "sched_process_exec", optional_for: None },
@@ -52,7 +52,7 @@ pub const HOOKS: [Hook; 9] = [
 const WITHOUT_HOOKS: &str = "SEGTRACE_WITHOUT_HOOKS";
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reach {
+pub(crate) struct Reach {
     /// Every process is watched, not only those that are adopted as roots and their descendants.
     pub whole_host: bool,
     /// Every watched process is followed, not only those of [`Kernel::set_followed`].
@@ -61,7 +61,7 @@ pub struct Reach {
     pub frequency: u32,
 }
 
-pub fn load(reach: Reach) -> Result<Kernel> {
+pub(crate) fn load(reach: Reach) -> Result<Kernel> {
     requirements::check_privilege()?;
     requirements::check_proc()?;
     let btf = requirements::read_btf()?;
@@ -142,7 +142,7 @@ fn load_object(
     Ok(kernel)
 }
 
-pub fn is_left_out(hook: &str) -> bool {
+pub(crate) fn is_left_out(hook: &str) -> bool {
     std::env::var(WITHOUT_HOOKS).is_ok_and(|names| names.split(',').any(|name| name == hook))
 }
 

@@ -1,10 +1,10 @@
 //! The eBPF programs and maps, loaded into the running kernel. Dropping it removes them all.
 
-pub mod btf;
+pub(crate) mod btf;
 mod copies;
 mod load;
 mod object;
-pub mod requirements;
+pub(crate) mod requirements;
 pub(crate) mod sys;
 mod timers;
 
@@ -12,23 +12,23 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd};
 
-pub use self::object::Object;
+pub(crate) use self::object::Object;
 use anyhow::{Context, Result};
 use aya::maps::{Array, HashMap, PerCpuArray};
 use aya::programs::Iter;
 use aya::{Ebpf, Pod};
-pub use load::{HOOKS, Reach, is_left_out, load};
+pub(crate) use load::{HOOKS, Reach, is_left_out, load};
 use segtrace_common::{FileKey, Landmarks, Loss};
 
 /// Lets aya store one of the plain types of `segtrace-common`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Plain<T>(pub T);
+pub(crate) struct Plain<T>(pub T);
 
 // SAFETY: bytemuck's `Pod` makes the same promise.
 unsafe impl<T: bytemuck::Pod> Pod for Plain<T> {}
 
-pub struct Kernel {
+pub(crate) struct Kernel {
     pub(super) ebpf: Ebpf,
     pub object: Object,
     /// Why user memory is copied through the stack, and only user code is sampled.
@@ -39,7 +39,7 @@ pub struct Kernel {
 
 impl Kernel {
     /// Every report gets it, so it must say nothing of a job.
-    pub fn warn(&mut self, warning: String) {
+    pub(crate) fn warn(&mut self, warning: String) {
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
@@ -52,7 +52,7 @@ impl Kernel {
         Ok(self.ebpf.map_mut(name).with_context(|| format!("no map {name}"))?.try_into()?)
     }
 
-    pub fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
+    pub(crate) fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P>
     where
         &'a mut P: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
     {
@@ -60,7 +60,7 @@ impl Kernel {
     }
 
     /// Marks a process for the next round of adoption, or with no job takes the mark away.
-    pub fn set_root(&mut self, pid: u32, job: Option<u32>) -> Result<()> {
+    pub(crate) fn set_root(&mut self, pid: u32, job: Option<u32>) -> Result<()> {
         let mut roots = self.table::<u32, u32>("ROOTS")?;
         match job {
             Some(job) => roots.insert(pid, job, 0).context("too many processes were named"),
@@ -69,7 +69,7 @@ impl Kernel {
     }
 
     /// One round: adopts the marked processes, and the children of those that are watched.
-    pub fn adopt(&mut self) -> Result<()> {
+    pub(crate) fn adopt(&mut self) -> Result<()> {
         let iterator = self.program::<Iter>(load::ITERATOR)?;
         let link = iterator.attach()?;
         // It writes nothing here; reading is what runs it.
@@ -78,14 +78,14 @@ impl Kernel {
     }
 
     /// Makes the sampler look again in the processes where it has found none.
-    pub fn note_interpreter(&mut self) -> Result<()> {
+    pub(crate) fn note_interpreter(&mut self) -> Result<()> {
         let mut count = Array::<_, u64>::try_from(
             self.ebpf.map_mut("INTERPRETERS_FOUND").context("no map INTERPRETERS_FOUND")?,
         )?;
         Ok(count.set(0, count.get(&0, 0)? + 1, 0)?)
     }
 
-    pub fn set_followed(&mut self, pid: u32, followed: bool) -> Result<()> {
+    pub(crate) fn set_followed(&mut self, pid: u32, followed: bool) -> Result<()> {
         let mut table = self.table::<u32, u8>("FOLLOWED")?;
         if followed {
             return Ok(table.insert(pid, 1, 0)?);
@@ -95,7 +95,11 @@ impl Kernel {
         Ok(())
     }
 
-    pub fn set_landmarks(&mut self, file: FileKey, landmarks: Option<Landmarks>) -> Result<()> {
+    pub(crate) fn set_landmarks(
+        &mut self,
+        file: FileKey,
+        landmarks: Option<Landmarks>,
+    ) -> Result<()> {
         let mut table = self.table::<Plain<FileKey>, Plain<Landmarks>>("LANDMARKS")?;
         match landmarks {
             Some(landmarks) => Ok(table.insert(Plain(file), Plain(landmarks), 0)?),
@@ -104,7 +108,7 @@ impl Kernel {
     }
 
     /// What has been dropped since the start, by name.
-    pub fn losses(&self) -> BTreeMap<&'static str, u64> {
+    pub(crate) fn losses(&self) -> BTreeMap<&'static str, u64> {
         let counters =
             self.ebpf.map("LOSSES").and_then(|map| PerCpuArray::<_, u64>::try_from(map).ok());
         let count = |loss: Loss| Some(counters.as_ref()?.get(&(loss as u32), 0).ok()?.iter().sum());
@@ -122,7 +126,7 @@ impl Kernel {
             .collect()
     }
 
-    pub fn lifecycle_losses(&self) -> u64 {
+    pub(crate) fn lifecycle_losses(&self) -> u64 {
         let losses = self.losses();
         [loss_name(Loss::LifecycleEvents), SKIPPED_LIFECYCLE]
             .iter()
@@ -144,7 +148,7 @@ impl Kernel {
 
 const SKIPPED_LIFECYCLE: &str = "forks, execs and exits that the kernel skipped";
 
-pub fn loss_name(loss: Loss) -> &'static str {
+pub(crate) fn loss_name(loss: Loss) -> &'static str {
     match loss {
         Loss::LifecycleEvents => "process events",
         Loss::RoutineEvents => "routine events",

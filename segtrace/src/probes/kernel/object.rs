@@ -19,24 +19,24 @@ const CALL_HELPER: u64 = 0x85;
 const CALL_KERNEL_FUNCTION: u64 = 0x2085;
 
 #[derive(Clone, Copy, Default)]
-pub struct Object {
+pub(crate) struct Object {
     /// The kernel's number for `bpf_rdonly_cast`, if that allows direct reads.
     cast_function: Option<u32>,
 }
 
 impl Object {
     /// The fastest that the kernel takes. The default one suits every kernel.
-    pub fn for_kernel(btf: &Btf) -> Self {
+    pub(crate) fn for_kernel(btf: &Btf) -> Self {
         let feature = btf.evaluate("enum BPF_FEAT_RDONLY_CAST_TO_VOID");
         Self { cast_function: feature.and_then(|_| btf.function("bpf_rdonly_cast")) }
     }
 
-    pub fn has_direct_reads(self) -> bool {
+    pub(crate) fn has_direct_reads(self) -> bool {
         self.cast_function.is_some()
     }
 
     /// As words, because the ELF parser needs them aligned.
-    pub fn words(self) -> Vec<u64> {
+    pub(crate) fn words(self) -> Vec<u64> {
         let mut words = vec![0; COMPILED.len().div_ceil(8)];
         bytemuck::cast_slice_mut(&mut words)[..COMPILED.len()].copy_from_slice(COMPILED);
         if let Some(function) = self.cast_function {

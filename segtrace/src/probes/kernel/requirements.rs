@@ -13,7 +13,7 @@ const CAP_SYS_ADMIN: u64 = 1 << 21;
 const CAP_PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unmet {
+pub(crate) enum Unmet {
     #[error("no privilege to load eBPF programs: run it with sudo")]
     Privilege,
     #[error(
@@ -38,7 +38,7 @@ pub enum Unmet {
     ForeignProc,
 }
 
-pub fn check_privilege() -> Result<(), Unmet> {
+pub(crate) fn check_privilege() -> Result<(), Unmet> {
     let status = procfs::process::Process::myself().and_then(|own| own.status());
     let capabilities = status.map_or(0, |status| status.capeff);
     let enough = capabilities & CAP_SYS_ADMIN != 0
@@ -47,21 +47,21 @@ pub fn check_privilege() -> Result<(), Unmet> {
 }
 
 /// Records name processes as segtrace's namespace does, and those numbers are looked up in `/proc`.
-pub fn check_proc() -> Result<(), Unmet> {
+pub(crate) fn check_proc() -> Result<(), Unmet> {
     let own = fs::read_link("/proc/self").ok().and_then(|link| link.to_str()?.parse().ok());
     (own == Some(std::process::id())).then_some(()).ok_or(Unmet::ForeignProc)
 }
 
-pub fn read_btf() -> Result<Vec<u8>, Unmet> {
+pub(crate) fn read_btf() -> Result<Vec<u8>, Unmet> {
     fs::read(BTF_PATH).map_err(Unmet::NoBtf)
 }
 
-pub fn parse_btf(btf: &[u8]) -> Result<Btf<'_>, Unmet> {
+pub(crate) fn parse_btf(btf: &[u8]) -> Result<Btf<'_>, Unmet> {
     Btf::parse(btf).map_err(|error| Unmet::BadBtf(error.to_string()))
 }
 
 /// Also proves that the kernel is new enough.
-pub fn kernel_offsets(btf: &Btf) -> Result<KernelOffsets, Unmet> {
+pub(crate) fn kernel_offsets(btf: &Btf) -> Result<KernelOffsets, Unmet> {
     if let Some(helper) =
         HELPERS.iter().find(|name| btf.evaluate(&format!("enum {name}")).is_none())
     {

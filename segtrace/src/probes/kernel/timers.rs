@@ -6,7 +6,7 @@ use aya::programs::perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy, S
 
 use super::Kernel;
 
-pub fn start(kernel: &mut Kernel, frequency: u32) -> Result<()> {
+pub(crate) fn start(kernel: &mut Kernel, frequency: u32) -> Result<()> {
     let program = kernel.program::<PerfEvent>(super::load::SAMPLER)?;
     for cpu in aya::util::online_cpus().map_err(|(_, error)| error)? {
         let clock = PerfEventConfig::Software(SoftwareEvent::CpuClock);

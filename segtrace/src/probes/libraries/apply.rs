@@ -127,7 +127,7 @@ impl Libraries {
         }
     }
 
-    pub fn detach_hot_probe(&mut self, cookie: CallCookie) -> Option<()> {
+    pub(crate) fn detach_hot_probe(&mut self, cookie: CallCookie) -> Option<()> {
         let (probed, function) = (self.probed.get_mut(&cookie.library)?, Function::of(cookie)?);
         (!probed.detached.contains(&function)).then(|| probed.detached.push(function))?;
         self.prober.order(Order::DetachFunction(cookie.library, cookie.function));
@@ -135,7 +135,7 @@ impl Libraries {
     }
 
     /// Whether every allocation and every free of this probe's file is still seen.
-    pub fn sees_all_memory(&self, cookie: CallCookie) -> bool {
+    pub(crate) fn sees_all_memory(&self, cookie: CallCookie) -> bool {
         let mut detached =
             self.probed.get(&cookie.library).into_iter().flat_map(|file| &file.detached);
         !detached.any(|function| function.changes_memory())

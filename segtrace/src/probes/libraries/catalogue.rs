@@ -18,7 +18,7 @@ const MOST_NOTES: usize = 16;
 
 /// It outlasts the hold on a file, since a report is amended long after its processes have ended.
 #[derive(Default)]
-pub struct Catalogue {
+pub(crate) struct Catalogue {
     files: HashMap<FileKey, Entry>,
     /// Oldest first, each with the number of its release.
     released: VecDeque<(FileKey, u64)>,
@@ -69,7 +69,7 @@ impl Catalogue {
         }
     }
 
-    pub fn notes(&self, files: &[MappedFile]) -> Vec<String> {
+    pub(crate) fn notes(&self, files: &[MappedFile]) -> Vec<String> {
         let mut notes = files.iter().flat_map(|file| {
             let problems = self.files.get(&file.info.key).into_iter().flat_map(|it| &it.problems);
             problems.map(|problem| problem.note(Path::new(&file.path)))
@@ -81,7 +81,7 @@ impl Catalogue {
     }
 
     /// Takes a job's files of code, and which of them each process has.
-    pub fn libraries_of(
+    pub(crate) fn libraries_of(
         &self,
         files: &[MappedFile],
         processes: &[(u32, Vec<FileKey>)],

@@ -3,11 +3,11 @@
 //! Holding a file lets its frames be named after it is deleted, or after its container has ended.
 
 mod apply;
-pub mod catalogue;
+pub(crate) mod catalogue;
 mod library;
 mod problems;
-pub mod return_check;
-pub mod uprobes;
+pub(crate) mod return_check;
+pub(crate) mod uprobes;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -33,7 +33,7 @@ use crate::model::{BootTime, User};
 /// Of one file. The user's processes below further root folders are served by these.
 const MOST_HOLDS_OF_A_USER: usize = 64;
 
-pub struct Libraries {
+pub(crate) struct Libraries {
     files: HashMap<FileKey, Library>,
     /// By [`segtrace_common::FileInfo::root`].
     roots: HashMap<u64, Arc<Root>>,
@@ -76,7 +76,7 @@ impl Libraries {
         own.or_else(|| self.roots.get(&identity))
     }
 
-    pub fn on_mapped(
+    pub(crate) fn on_mapped(
         &mut self,
         pid: u32,
         mapping: &Mapping,
@@ -134,12 +134,12 @@ impl Libraries {
         self.files.insert(info.key, library);
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.inspector.is_idle() && self.prober.is_idle()
     }
 
     /// Waits for a file to be inspected or probed, and acts on it. Safe to cancel.
-    pub async fn progress(&mut self, kernel: &mut Kernel) {
+    pub(crate) async fn progress(&mut self, kernel: &mut Kernel) {
         tokio::select! {
             inspected = self.inspector.next() => self.on_inspected(inspected, kernel),
             warnings = self.prober.next() => self.on_probed(warnings, kernel),
@@ -147,12 +147,12 @@ impl Libraries {
     }
 
     /// The lines about files that the log is to show now.
-    pub fn take_warnings(&mut self, now: BootTime) -> Vec<String> {
+    pub(crate) fn take_warnings(&mut self, now: BootTime) -> Vec<String> {
         self.log.take(now)
     }
 
     /// For a process of `uid`.
-    pub fn held_for(&self, regions: &[Region], uid: u32) -> HeldFiles {
+    pub(crate) fn held_for(&self, regions: &[Region], uid: u32) -> HeldFiles {
         let mapped = || regions.iter().filter_map(|region| Some(region.file.as_ref()?.info));
         let files: HashMap<FileKey, u64> = mapped().map(|info| (info.key, info.root)).collect();
         let held =
@@ -167,7 +167,7 @@ impl Libraries {
     }
 
     /// Lets go of the rest: one open descriptor keeps a volume from being unmounted.
-    pub fn keep_only(&mut self, in_use: &InUse, kernel: &mut Kernel) {
+    pub(crate) fn keep_only(&mut self, in_use: &InUse, kernel: &mut Kernel) {
         let roots = Vec::from_iter(self.roots.extract_if(|root, _| !in_use.roots.contains(root)));
         let mut holds = Vec::new();
         let unused: Vec<_> = self.files.extract_if(|key, _| !in_use.files.contains(key)).collect();

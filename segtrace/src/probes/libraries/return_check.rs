@@ -21,7 +21,7 @@ const SYS_URETPROBE: u32 = 335;
 /// `mov rax, [rsp]; ret`: a function that gives the address to which it returns.
 const PROBED: [u8; 5] = [0x48, 0x8b, 0x04, 0x24, 0xc3];
 
-pub fn check(program: &Program) -> Result<()> {
+pub(crate) fn check(program: &Program) -> Result<()> {
     // Not segtrace's own file: that may lie on a mount that hangs, and so may a worker that maps it.
     let mut code = File::from(memfd_create("probed", MFdFlags::MFD_CLOEXEC)?);
     code.write_all(&PROBED)?;

@@ -17,7 +17,7 @@ use crate::report::{CallEvent, Detail};
 const MOST_THREADS: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Begun {
+pub(crate) struct Begun {
     pub call: Call,
     pub time: BootTime,
     /// What it frees. That leaves the ledger at the entry, because another thread can be given the
@@ -27,7 +27,7 @@ pub struct Begun {
 
 /// One process's probed calls.
 #[derive(Clone, Debug, Default)]
-pub struct Calls {
+pub(crate) struct Calls {
     /// Those that each thread is in, outermost first: at most a search and a call for memory.
     open: HashMap<u32, Vec<Begun>>,
     /// By thread, with its status. A capture that follows is of this call.
@@ -38,7 +38,13 @@ pub struct Calls {
 }
 
 impl Calls {
-    pub fn enter(&mut self, call: Call, time: BootTime, pid: u32, tid: u32) -> Option<Entry> {
+    pub(crate) fn enter(
+        &mut self,
+        call: Call,
+        time: BootTime,
+        pid: u32,
+        tid: u32,
+    ) -> Option<Entry> {
         self.made_any = true;
         self.latest.remove(&tid);
         let mut begun = Begun { call, time, freeing: None };
@@ -74,7 +80,13 @@ impl Calls {
         None
     }
 
-    pub fn leave(&mut self, returned: Return, time: BootTime, pid: u32, tid: u32) -> Option<Entry> {
+    pub(crate) fn leave(
+        &mut self,
+        returned: Return,
+        time: BootTime,
+        pid: u32,
+        tid: u32,
+    ) -> Option<Entry> {
         let open = self.open.get_mut(&tid)?;
         let depth =
             open.iter().position(|begun| begun.call.stack_pointer == returned.stack_pointer);
@@ -121,11 +133,11 @@ impl Calls {
     }
 
     /// The call that the thread has just made, with its status; none if it was part of another.
-    pub fn take_latest(&mut self, tid: u32) -> Option<(Begun, i32)> {
+    pub(crate) fn take_latest(&mut self, tid: u32) -> Option<(Begun, i32)> {
         self.latest.remove(&tid)
     }
 
-    pub fn in_flight(&self, pid: u32) -> impl Iterator<Item = Entry> {
+    pub(crate) fn in_flight(&self, pid: u32) -> impl Iterator<Item = Entry> {
         self.open.iter().flat_map(move |(&tid, open)| {
             let event = || CallEvent { in_flight: true, ..CallEvent::default() };
             open.iter().map(move |begun| begun.entry(pid, tid, event()))

@@ -9,13 +9,13 @@ use crate::report::{Count, GpuMemory};
 const MOST_ALLOCATIONS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Allocation {
+pub(crate) struct Allocation {
     pub memory: GpuMemory,
     pub bytes: u64,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Ledger {
+pub(crate) struct Ledger {
     live: HashMap<(Key, u64), Allocation>,
     totals: BTreeMap<GpuMemory, u64>,
     /// No count is better than a wrong one.
@@ -26,7 +26,7 @@ pub struct Ledger {
 
 impl Ledger {
     /// Without its `place`, an allocation's end could not be seen.
-    pub fn add(&mut self, key: Key, place: Option<u64>, allocation: Allocation) {
+    pub(crate) fn add(&mut self, key: Key, place: Option<u64>, allocation: Allocation) {
         if allocation.bytes == 0 || self.given_up {
             return;
         }
@@ -42,27 +42,27 @@ impl Ledger {
     }
 
     /// It counts until it is subtracted.
-    pub fn take(&mut self, key: Key, place: u64) -> Option<Allocation> {
+    pub(crate) fn take(&mut self, key: Key, place: u64) -> Option<Allocation> {
         self.live.remove(&(key, place))
     }
 
-    pub fn put_back(&mut self, key: Key, place: u64, allocation: Allocation) {
+    pub(crate) fn put_back(&mut self, key: Key, place: u64, allocation: Allocation) {
         self.live.entry((key, place)).or_insert(allocation);
     }
 
-    pub fn subtract(&mut self, Allocation { memory, bytes }: Allocation) {
+    pub(crate) fn subtract(&mut self, Allocation { memory, bytes }: Allocation) {
         self.totals.entry(memory).and_modify(|total| *total = total.saturating_sub(bytes));
     }
 
-    pub fn give_up(&mut self) {
+    pub(crate) fn give_up(&mut self) {
         *self = Self { given_up: true, since_attach: self.since_attach, ..Self::default() };
     }
 
-    pub fn outstanding(&self, memory: GpuMemory) -> Option<Count> {
+    pub(crate) fn outstanding(&self, memory: GpuMemory) -> Option<Count> {
         (!self.given_up).then(|| self.totals.get(&memory).copied().unwrap_or(0).into())
     }
 
-    pub fn totals(&self) -> BTreeMap<GpuMemory, Count> {
+    pub(crate) fn totals(&self) -> BTreeMap<GpuMemory, Count> {
         self.totals.iter().map(|(&memory, &bytes)| (memory, bytes.into())).collect()
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use self::calls::Calls;
 use self::stacks::CallStack;
-pub use self::stacks::ShownStacks;
+pub(crate) use self::stacks::ShownStacks;
 use super::describe::REQUESTS_TO_END;
 use super::failure::{Failure, Kind};
 use super::history::Entry;
@@ -27,7 +27,7 @@ const XID_LAG: Duration = Duration::from_secs(1);
 const MOST_XIDS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
-pub struct GpuState {
+pub(crate) struct GpuState {
     pub calls: Calls,
     /// Oldest first.
     stacks: Vec<CallStack>,
@@ -37,7 +37,7 @@ pub struct GpuState {
 
 impl GpuState {
     /// Lets go of the stacks that no report can show any more.
-    pub fn prune(&mut self, cutoff: BootTime) {
+    pub(crate) fn prune(&mut self, cutoff: BootTime) {
         self.stacks.retain(|stack| stack.began >= cutoff);
         self.calls.trouble.failed.take_if(|failed| failed.last_seen < cutoff);
         self.xids.retain(|(time, _)| *time >= cutoff);
@@ -57,7 +57,7 @@ impl GpuState {
     }
 
     /// Of what happened from `since` on, with times that count from `zero`.
-    pub fn describe(&self, since: BootTime, zero: BootTime) -> Option<GpuUse> {
+    pub(crate) fn describe(&self, since: BootTime, zero: BootTime) -> Option<GpuUse> {
         let failure = self.calls.trouble.since(since).map(|failed| GpuFailure {
             time_ns: failed.time.offset_from(zero),
             ..failed.failure.clone()
@@ -101,7 +101,7 @@ impl Recorder {
         Some(StackRequest { failure: failure.id, capture })
     }
 
-    pub fn observe_xid(&mut self, sighting: &Sighting) -> Vec<StackRequest> {
+    pub(crate) fn observe_xid(&mut self, sighting: &Sighting) -> Vec<StackRequest> {
         let time = sighting.time;
         let recent =
             self.tracker.processes.all().filter(|it| it.was_alive_since(time.back(XID_LAG)));

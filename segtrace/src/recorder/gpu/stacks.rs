@@ -21,7 +21,7 @@ const MOST_KEPT: usize = 4;
 const MOST_SHOWN: usize = 6;
 
 #[derive(Clone, Debug)]
-pub struct CallStack {
+pub(crate) struct CallStack {
     /// Of the same series as failures' numbers.
     number: u64,
     tid: u32,
@@ -60,7 +60,7 @@ impl Recorder {
     }
 
     /// The stacks that new incidents wait for.
-    pub fn take_requests(&mut self) -> Vec<StackRequest> {
+    pub(crate) fn take_requests(&mut self) -> Vec<StackRequest> {
         let incidents = self.jobs.values_mut().filter_map(|job| job.incident.as_mut());
         incidents.flat_map(|incident| std::mem::take(&mut incident.call_stacks.unasked)).collect()
     }
@@ -77,7 +77,7 @@ fn rewind_to_entry(capture: &mut Capture, Begun { call, .. }: &Begun) {
 
 /// The call stacks of one incident.
 #[derive(Default)]
-pub struct ShownStacks {
+pub(crate) struct ShownStacks {
     unasked: Vec<StackRequest>,
     shown: Vec<Shown>,
 }
@@ -92,7 +92,7 @@ struct Shown {
 
 impl ShownStacks {
     /// The origin's before others', failed calls before large ones, then the latest or largest.
-    pub fn choose<'a>(
+    pub(crate) fn choose<'a>(
         job: ProcessId,
         origin: &Failure,
         processes: impl Iterator<Item = &'a Process>,
@@ -126,19 +126,19 @@ impl ShownStacks {
         chosen
     }
 
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self) -> bool {
         !self.shown.iter().any(|shown| shown.awaited)
     }
 
     /// False if it is none of these.
-    pub fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) -> bool {
+    pub(crate) fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) -> bool {
         let Some(shown) = self.shown.iter_mut().find(|shown| shown.id == id) else { return false };
         (shown.awaited, shown.thread) = (false, resolved.process.threads.into_iter().next());
         true
     }
 
     /// `zero` is what the timeline's times count from.
-    pub fn add_to(&self, timeline: &mut [Event], zero: BootTime) {
+    pub(crate) fn add_to(&self, timeline: &mut [Event], zero: BootTime) {
         for Shown { call: (pid, tid, began), thread, .. } in &self.shown {
             let place = (*pid, *tid, began.offset_from(zero));
             for event in timeline.iter_mut().filter(|it| (it.pid, it.tid, it.time_ns) == place) {

@@ -14,7 +14,7 @@ use crate::report::{Count, GpuFailure, GpuMemory};
 const TABLE_OF_STATUSES: usize = 3;
 
 #[derive(Clone, Debug)]
-pub struct Failed {
+pub(crate) struct Failed {
     /// Lacks its `time_ns`.
     pub failure: GpuFailure,
     pub tid: u32,
@@ -25,14 +25,14 @@ pub struct Failed {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Trouble {
+pub(crate) struct Trouble {
     /// The first fatal status, or else the latest allocation that ran out of memory.
     pub failed: Option<Failed>,
     fatal_codes: Vec<i32>,
 }
 
 impl Trouble {
-    pub fn on_status(&mut self, begun: &Begun, tid: u32, status: Status) {
+    pub(crate) fn on_status(&mut self, begun: &Begun, tid: u32, status: Status) {
         if !status.is_fatal() {
             return;
         }
@@ -49,7 +49,7 @@ impl Trouble {
         }
     }
 
-    pub fn on_out_of_memory(
+    pub(crate) fn on_out_of_memory(
         &mut self,
         begun: &Begun,
         tid: u32,
@@ -66,7 +66,7 @@ impl Trouble {
         self.failed.get_or_insert(failed);
     }
 
-    pub fn on_allocated(&mut self, memory: GpuMemory, bytes: u64) {
+    pub(crate) fn on_allocated(&mut self, memory: GpuMemory, bytes: u64) {
         if bytes == 0 {
             return;
         }
@@ -80,13 +80,13 @@ impl Trouble {
         }
     }
 
-    pub fn on_stack(&mut self, tid: u32, began: BootTime, capture: &Arc<Capture>) {
+    pub(crate) fn on_stack(&mut self, tid: u32, began: BootTime, capture: &Arc<Capture>) {
         if let Some(failed) = self.failed.as_mut().filter(|it| (it.tid, it.time) == (tid, began)) {
             failed.capture = Some(Arc::clone(capture));
         }
     }
 
-    pub fn since(&self, time: BootTime) -> Option<&Failed> {
+    pub(crate) fn since(&self, time: BootTime) -> Option<&Failed> {
         self.failed.as_ref().filter(|failed| failed.last_seen >= time)
     }
 }

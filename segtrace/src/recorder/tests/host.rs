@@ -103,3 +103,42 @@ fn a_wrapper_with_a_monitor_is_fallout() {
     script.crash(12).exit(11, 1).send(Some(10), 10, libc::SIGSEGV).crash(10);
     assert_eq!(script.outcome(), [(12, vec![10])]);
 }
+
+/// Deaths that come faster than they are stored are bounded, and each is counted once.
+#[test]
+fn a_crash_loop_is_counted_beyond_its_backlog() {
+    let mut script = two_jobs();
+    for pid in 1000..6000 {
+        script.fork(10, pid).crash(pid);
+    }
+    script.fork(10, 30).die_of(30, libc::SIGBUS).crash(11);
+    let incidents = script.recorder.flush(time(200), Timestamp::UNIX_EPOCH);
+    let stored = Vec::from_iter(incidents.iter().filter(|it| it.stage == Stage::Settled));
+    assert!(stored.len() < 300, "{}", stored.len());
+    assert_eq!(stored.iter().map(|it| 1 + it.repeats).sum::<u64>(), 5002);
+    assert!([30, 11].iter().all(|&pid| stored.iter().any(|it| it.record.origin.pid == pid)));
+}
+
+/// With a repeat go only its like. A failure without stacks is known by its signal.
+#[test]
+fn a_repeat_releases_other_failures() {
+    let mut script = two_jobs();
+    script.fork(11, 13).fork(11, 14).at(200);
+    script.crash(12).crash(13).event(14, What::Exited(libc::SIGBUS)).at(2500);
+    script.recorder.note_repeat(script.latest);
+    let origins = Vec::from_iter(script.outcome().into_iter().map(|(origin, _)| origin));
+    assert_eq!(origins, [12, 14]);
+}
+
+/// A process that was not dumpable when it failed cannot make that report its user's afterwards.
+#[test]
+fn a_report_for_root_stays_roots() {
+    let mut script = Script::job(&[101]);
+    let exec = |not_dumpable| {
+        let identity = Identity { uid: 7, not_dumpable, ..Identity::default() };
+        What::Executed(identity, Program::default())
+    };
+    script.event(101, exec(true)).at(100).reserve(101, 4096, libc::ENOSPC).at(200);
+    script.event(101, exec(false)).at(5000).exit(101, 1).outcome();
+    assert_eq!(Vec::from_iter(script.stored.iter().map(|(_, it)| it.owner())), [(0, 0); 2]);
+}

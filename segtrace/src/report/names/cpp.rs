@@ -52,7 +52,7 @@ const OPERATORS: [&str; 43] = [
 
 /// Drops the return type, arguments, qualifiers and tags, and writes template arguments as `<…>`.
 /// A name that does not parse comes back as it is.
-pub fn shorten(name: &str) -> String {
+pub(crate) fn shorten(name: &str) -> String {
     try_shorten(name).filter(|short| !short.trim().is_empty()).unwrap_or_else(|| name.to_owned())
 }
 

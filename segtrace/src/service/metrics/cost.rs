@@ -4,13 +4,13 @@ use procfs::process::{Process, Stat};
 use procfs::{ProcResult, page_size, ticks_per_second};
 
 #[derive(Default)]
-pub struct Cost {
+pub(crate) struct Cost {
     pub cpu_seconds: f64,
     pub resident_bytes: u64,
 }
 
 /// The collector's, and its children's. Their CPU time includes that of those that have ended.
-pub fn measure() -> ProcResult<(Cost, Cost)> {
+pub(crate) fn measure() -> ProcResult<(Cost, Cost)> {
     let myself = Process::myself()?;
     // First, so that a child that is reaped meanwhile is missed rather than counted twice.
     let own = myself.stat()?;

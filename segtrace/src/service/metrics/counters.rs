@@ -9,27 +9,27 @@ use crate::service::on_incident::Ending;
 
 /// A counter for each value of one label.
 #[derive(Clone)]
-pub struct Labelled {
+pub(crate) struct Labelled {
     label: &'static str,
     pub family: Family<[(&'static str, String); 1], Counter>,
 }
 
 impl Labelled {
     /// Each value starts at 0, since Prometheus sees no increase in a series that has just appeared.
-    pub fn new<'a>(label: &'static str, values: impl IntoIterator<Item = &'a str>) -> Self {
+    pub(crate) fn new<'a>(label: &'static str, values: impl IntoIterator<Item = &'a str>) -> Self {
         let labelled = Self { label, family: Family::default() };
         values.into_iter().for_each(|value| _ = labelled.of(value));
         labelled
     }
 
-    pub fn of(&self, value: &str) -> Counter {
+    pub(crate) fn of(&self, value: &str) -> Counter {
         self.family.get_or_create_owned(&[(self.label, value.into())])
     }
 }
 
 /// Clones count together.
 #[derive(Clone)]
-pub struct Counters {
+pub(crate) struct Counters {
     pub(super) incidents: Labelled,
     pub(super) not_stored: Labelled,
     pub(super) hook_runs: Labelled,
@@ -46,19 +46,19 @@ impl Counters {
         }
     }
 
-    pub fn count_incident(&self, cause: &str, outcome: &Outcome) {
-        self.incidents.of(cause).inc();
+    pub(crate) fn count_incidents(&self, cause: &str, outcome: &Outcome, count: u64) {
+        self.incidents.of(cause).inc_by(count);
         if !matches!(outcome, Outcome::Stored(_)) {
-            self.not_stored.of(outcome.name()).inc();
+            self.not_stored.of(outcome.name()).inc_by(count);
         }
     }
 
-    pub fn count_hook_run(&self, ending: Ending) {
+    pub(crate) fn count_hook_run(&self, ending: Ending) {
         self.hook_runs.of(ending.name()).inc();
     }
 
     #[cfg(test)]
-    pub fn incidents_of(&self, cause: &str) -> u64 {
+    pub(crate) fn incidents_of(&self, cause: &str) -> u64 {
         self.incidents.of(cause).get()
     }
 }

@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::page::{self, Page};
 
-pub const PATH: &str = "/metrics";
+pub(crate) const PATH: &str = "/metrics";
 /// The oldest makes way for a new one, so that idle clients cannot lock Prometheus out.
 const MOST_CONNECTIONS: usize = 32;
 const LONGEST_CONNECTION: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const LONGEST_REQUEST: usize = 8192;
 const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(10);
 
 /// On a thread of its own, which sleeps while nobody connects.
-pub fn start(listener: net::TcpListener, page: Page) -> io::Result<()> {
+pub(crate) fn start(listener: net::TcpListener, page: Page) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::{Context, Result, anyhow};
-pub use counters::Counters;
+pub(crate) use counters::Counters;
 use tokio::sync::{mpsc, oneshot};
 
 use self::page::Page;
@@ -17,7 +17,7 @@ use super::say;
 
 /// What only the watching loop knows. It is asked at each scrape, so one that hangs shows as down.
 #[derive(Debug, Default)]
-pub struct Readings {
+pub(crate) struct Readings {
     pub watched: usize,
     pub followed: usize,
     pub lost: BTreeMap<&'static str, u64>,
@@ -25,11 +25,11 @@ pub struct Readings {
 
 /// The scrapes that wait for their readings.
 #[derive(Default)]
-pub struct Scrapes(Option<mpsc::Receiver<oneshot::Sender<Readings>>>);
+pub(crate) struct Scrapes(Option<mpsc::Receiver<oneshot::Sender<Readings>>>);
 
 impl Scrapes {
     /// Starts a thread that serves `address`.
-    pub fn listen(address: SocketAddr, counters: Counters) -> Result<Self> {
+    pub(crate) fn listen(address: SocketAddr, counters: Counters) -> Result<Self> {
         let listener = TcpListener::bind(address).map_err(|error| {
             anyhow!("cannot serve metrics on {address}: {error}; give --metrics another address")
         })?;
@@ -41,7 +41,7 @@ impl Scrapes {
     }
 
     /// Safe to cancel.
-    pub async fn next(&mut self) -> oneshot::Sender<Readings> {
+    pub(crate) async fn next(&mut self) -> oneshot::Sender<Readings> {
         if let Some(asked) = &mut self.0
             && let Some(scrape) = asked.recv().await
         {
@@ -51,6 +51,6 @@ impl Scrapes {
     }
 }
 
-pub fn parse_address(text: &str) -> Result<SocketAddr> {
+pub(crate) fn parse_address(text: &str) -> Result<SocketAddr> {
     text.parse().map_err(|_| anyhow!("give an IP address and a port, such as 127.0.0.1:9747"))
 }

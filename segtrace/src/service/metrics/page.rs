@@ -15,9 +15,9 @@ use tokio::sync::{mpsc, oneshot};
 use super::counters::{Counters, Labelled};
 use super::{Readings, cost};
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub(crate) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub struct Page {
+pub(crate) struct Page {
     counters: Counters,
     collector: mpsc::Sender<oneshot::Sender<Readings>>,
     started: Timestamp,
@@ -26,11 +26,14 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn new(counters: Counters, collector: mpsc::Sender<oneshot::Sender<Readings>>) -> Self {
+    pub(crate) fn new(
+        counters: Counters,
+        collector: mpsc::Sender<oneshot::Sender<Readings>>,
+    ) -> Self {
         Self { counters, collector, started: Timestamp::now(), children_cpu_ms: AtomicU64::new(0) }
     }
 
-    pub async fn render(&self) -> Result<String> {
+    pub(crate) async fn render(&self) -> Result<String> {
         let (reply, readings) = oneshot::channel();
         self.collector.send(reply).await?;
         let readings = readings.await?;

@@ -10,7 +10,7 @@ use nix::unistd::{Pid, setsid};
 use tokio::task::spawn_blocking;
 
 /// Dropping it kills the group.
-pub struct Group {
+pub(crate) struct Group {
     /// Not reaped before the group is killed, so that its id cannot pass to a stranger.
     leader: Option<(Child, Box<dyn Send>)>,
     id: Pid,
@@ -18,7 +18,7 @@ pub struct Group {
 
 impl Group {
     /// Cancelling it kills the group. `permit` is held until the command's process is really gone.
-    pub async fn run(
+    pub(crate) async fn run(
         prepare: impl FnOnce() -> io::Result<Command> + Send + 'static,
         permit: impl Send + 'static,
         on_start: impl FnOnce(u32),

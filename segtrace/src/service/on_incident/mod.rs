@@ -54,7 +54,7 @@ impl HookCommand {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
+pub(crate) enum Ending {
     Succeeded,
     Failed,
     TimedOut,
@@ -62,9 +62,10 @@ pub enum Ending {
 }
 
 impl Ending {
-    pub const ALL: [Self; 4] = [Self::Succeeded, Self::Failed, Self::TimedOut, Self::Skipped];
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Succeeded, Self::Failed, Self::TimedOut, Self::Skipped];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",

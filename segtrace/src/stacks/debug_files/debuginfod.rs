@@ -15,7 +15,7 @@ use crate::service::say;
 /// curl's statuses for a server that answered, and a folder, without the file.
 const NOT_THERE: [i32; 2] = [22, 37];
 
-pub struct Servers {
+pub(crate) struct Servers {
     /// Those that have not failed yet.
     urls: Vec<String>,
     /// Build ids that no server had.
@@ -23,7 +23,7 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn from_environment() -> Self {
+    pub(crate) fn from_environment() -> Self {
         let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
         // The list may also hold directives, such as `ima:enforcing`.
         let urls = urls.split_whitespace().filter(|url| url.contains("://"));
@@ -33,7 +33,7 @@ impl Servers {
         }
     }
 
-    pub fn fetch(&mut self, module: &Module) -> Option<PathBuf> {
+    pub(crate) fn fetch(&mut self, module: &Module) -> Option<PathBuf> {
         // A report can come from anywhere, and its id becomes part of a path.
         let is_id = |id: &&String| !id.is_empty() && id.bytes().all(|it| it.is_ascii_hexdigit());
         let id = module.build_id.as_ref().filter(is_id)?;

@@ -17,17 +17,17 @@ use crate::stacks::{build_id_of, name_later};
 /// Deep enough for a whole installation. Links to folders are not followed.
 const MOST_DEPTH: usize = 12;
 
-pub struct DebugFiles<'a> {
+pub(crate) struct DebugFiles<'a> {
     local: Folders<'a>,
     servers: Servers,
 }
 
 impl<'a> DebugFiles<'a> {
-    pub fn new(folders: &'a [PathBuf]) -> Result<Self> {
+    pub(crate) fn new(folders: &'a [PathBuf]) -> Result<Self> {
         Ok(Self { local: Folders::new(folders)?, servers: Servers::from_environment() })
     }
 
-    pub fn name_frames(&mut self, process: &mut Process) {
+    pub(crate) fn name_frames(&mut self, process: &mut Process) {
         for module in process.modules.clone() {
             let frames = || frames_in(process, &module);
             let lacks_names = frames().any(|frame| frame.function.is_none());

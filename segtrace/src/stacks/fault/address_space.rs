@@ -7,7 +7,11 @@ use crate::model::capture::{Capture, Region};
 use crate::report::{self, Address, AddressSpace};
 
 /// `tid` is the failing thread's. The recorder adds what was unmapped.
-pub fn address_space(capture: &Capture, tid: u32, modules: &[report::Module]) -> AddressSpace {
+pub(crate) fn address_space(
+    capture: &Capture,
+    tid: u32,
+    modules: &[report::Module],
+) -> AddressSpace {
     let module_of: HashMap<_, _> = (modules.iter().zip(0..))
         .filter_map(|(module, index)| Some((capture.region_at(module.start.0)?.key?, index)))
         .collect();

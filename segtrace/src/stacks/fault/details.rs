@@ -12,7 +12,7 @@ use crate::report::{Address, Exception, Fault, MappedFile, Mapping, StackBounds,
 use crate::stacks::symbols::demangle_type;
 use crate::stacks::unwind::AddressSpace;
 
-pub fn describe(capture: &Capture, space: &dyn AddressSpace, failure: &Failure) -> Fault {
+pub(crate) fn describe(capture: &Capture, space: &dyn AddressSpace, failure: &Failure) -> Fault {
     let stop = failure.stop;
     let address = names::fault_address(&stop.info);
     let (instruction_pointer, stack_pointer) = position(&stop.registers);
@@ -64,7 +64,7 @@ fn instruction<'a>(memory: &'a Memory, space: &'a dyn AddressSpace, address: u64
     code.get(..LONGEST_INSTRUCTION).unwrap_or(code)
 }
 
-pub fn permissions(region: &Region) -> String {
+pub(crate) fn permissions(region: &Region) -> String {
     let letters =
         [(vm::READ, 'r', '-'), (vm::WRITE, 'w', '-'), (vm::EXEC, 'x', '-'), (vm::SHARED, 's', 'p')];
     let letter = |(bit, set, clear)| if region.flags & bit != 0 { set } else { clear };

@@ -5,8 +5,8 @@ mod details;
 #[cfg(test)]
 mod tests;
 
-pub use address_space::address_space;
-pub use details::describe;
+pub(crate) use address_space::address_space;
+pub(crate) use details::describe;
 use segtrace_common::{Stop, Trigger};
 
 use super::unwind::{Unwinder, Walk};
@@ -15,13 +15,13 @@ use crate::model::capture::{Capture, ThreadCapture};
 use crate::report::{FoundBy, HandlerOutcome};
 
 #[derive(Clone, Copy)]
-pub struct Failure<'a> {
+pub(crate) struct Failure<'a> {
     pub thread: &'a ThreadCapture,
     pub stop: &'a Stop,
     pub handler: Option<HandlerOutcome>,
 }
 
-pub fn choose<'a>(capture: &'a Capture, unwinder: &mut Unwinder) -> Option<Failure<'a>> {
+pub(crate) fn choose<'a>(capture: &'a Capture, unwinder: &mut Unwinder) -> Option<Failure<'a>> {
     let (trigger, others) = capture.threads.split_first()?;
     let fatal = &trigger.stop;
     let mut in_handler = |thread| running_handler(capture, thread, unwinder);

@@ -12,9 +12,9 @@ use super::{Entry, NamedStack};
 use crate::report::Frame;
 
 /// In entries: inlined calls do not count.
-pub const LONGEST_CYCLE: usize = 512;
+pub(crate) const LONGEST_CYCLE: usize = 512;
 /// Two turns are as often a coincidence as a recursion.
-pub const MIN_REPEATS: usize = 3;
+pub(crate) const MIN_REPEATS: usize = 3;
 /// How many entries of a thread are kept after folding, half at each end.
 const MAX_ENTRIES: usize = 4000;
 
@@ -33,7 +33,7 @@ impl Run {
 }
 
 /// The frames and notes of a thread as the report has them.
-pub fn fold(stack: NamedStack) -> (Vec<Frame>, Vec<String>) {
+pub(crate) fn fold(stack: NamedStack) -> (Vec<Frame>, Vec<String>) {
     let NamedStack { entries, mut notes } = stack;
     let mut ids = identify(&entries);
     let end_of = |runs: &[Run]| runs.last().map_or(0, |run| run.covered().end);

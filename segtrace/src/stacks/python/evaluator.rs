@@ -8,14 +8,14 @@ use crate::job_files::elf::Function;
 use crate::stacks::modules::Module;
 
 /// In the file's own addresses.
-pub struct Evaluator {
+pub(crate) struct Evaluator {
     main_part: Range<u64>,
     /// Where it jumps to outside that, in order.
     exits: Vec<u64>,
 }
 
 impl Evaluator {
-    pub fn new(Function { address, code, .. }: Function) -> Self {
+    pub(crate) fn new(Function { address, code, .. }: Function) -> Self {
         let main_part = address..address.saturating_add(code.len() as u64);
         let mut exits: Vec<_> = Decoder::with_ip(64, code, address, DecoderOptions::NONE)
             .into_iter()
@@ -32,7 +32,7 @@ impl Evaluator {
 
     /// The compiler moves the evaluator's rare paths to a part of their own, which has no symbol in
     /// a stripped file. It is the one other function whose middle the evaluator jumps to.
-    pub fn holds(&self, module: &Module, offset: u64) -> bool {
+    pub(crate) fn holds(&self, module: &Module, offset: u64) -> bool {
         let is_cold_part = |start| {
             let next = self.exits.get(self.exits.partition_point(|&target| target <= start));
             next.is_some_and(|&target| module.function_start(target) == Some(start))

@@ -14,7 +14,7 @@ use crate::stacks::Entry;
 
 /// The Python frames that one call of the evaluator runs.
 #[derive(Clone, Debug, Default)]
-pub struct Call {
+pub(crate) struct Call {
     /// Innermost first.
     pub entries: Vec<Entry>,
     /// An address in that call's part of the C stack.
@@ -22,7 +22,7 @@ pub struct Call {
 }
 
 #[derive(Debug, Default)]
-pub struct PythonStack {
+pub(crate) struct PythonStack {
     /// Innermost first.
     pub calls: Vec<Call>,
     /// Whether this version gives its calls anchors.
@@ -33,7 +33,7 @@ pub struct PythonStack {
 }
 
 /// Remembers what it has decoded, so one serves all the threads of a process.
-pub struct Namer<'a> {
+pub(crate) struct Namer<'a> {
     objects: Objects<'a>,
     sources: Sources<'a>,
     decoded: Decoded,
@@ -41,17 +41,17 @@ pub struct Namer<'a> {
 
 /// By the addresses of code objects.
 #[derive(Default)]
-pub struct Decoded {
+pub(crate) struct Decoded {
     codes: HashMap<u64, Option<Rc<Code>>>,
     frames: HashMap<(u64, i32), Rc<[Frame]>>,
 }
 
 impl Decoded {
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.codes.len() + self.frames.len()
     }
 
-    pub fn forget(&mut self, mut codes: HashSet<u64>) {
+    pub(crate) fn forget(&mut self, mut codes: HashSet<u64>) {
         codes.retain(|code| self.codes.remove(code).is_some());
         if !codes.is_empty() {
             self.frames.retain(|(code, _), _| !codes.contains(code));
@@ -60,20 +60,20 @@ impl Decoded {
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(objects: Objects<'a>, sources: Sources<'a>) -> Self {
+    pub(crate) fn new(objects: Objects<'a>, sources: Sources<'a>) -> Self {
         Self::resume(objects, sources, Decoded::default())
     }
 
-    pub fn resume(objects: Objects<'a>, sources: Sources<'a>, decoded: Decoded) -> Self {
+    pub(crate) fn resume(objects: Objects<'a>, sources: Sources<'a>, decoded: Decoded) -> Self {
         Self { objects, sources, decoded }
     }
 
-    pub fn into_decoded(self) -> Decoded {
+    pub(crate) fn into_decoded(self) -> Decoded {
         self.decoded
     }
 
     /// `may_be_suspended`: whether to believe a frame which says that it has no call of its own.
-    pub fn stack(
+    pub(crate) fn stack(
         &mut self,
         thread: &PythonThread,
         frames: &[PythonFrame],

@@ -8,12 +8,12 @@ use segtrace_common::{PythonThread, WalkEnd};
 use crate::model::capture::{Capture, ThreadCapture};
 use crate::report::{Gil, PythonState};
 
-pub fn readings(capture: &Capture) -> impl Iterator<Item = &PythonThread> {
+pub(crate) fn readings(capture: &Capture) -> impl Iterator<Item = &PythonThread> {
     capture.threads.iter().filter_map(|thread| thread.python.as_ref())
 }
 
 /// The state of the GIL, and the thread that held it.
-pub fn of_process(capture: &Capture) -> (Gil, Option<u32>) {
+pub(crate) fn of_process(capture: &Capture) -> (Gil, Option<u32>) {
     match readings(capture).find(|reading| reading.gil != 0) {
         None => (Gil::Unknown, None),
         Some(reading) if reading.flags & PythonThread::GIL_DISABLED != 0 => (Gil::Disabled, None),
@@ -25,7 +25,7 @@ pub fn of_process(capture: &Capture) -> (Gil, Option<u32>) {
     }
 }
 
-pub fn of_thread(capture: &Capture, thread: &ThreadCapture) -> Option<PythonState> {
+pub(crate) fn of_thread(capture: &Capture, thread: &ThreadCapture) -> Option<PythonState> {
     let own = thread.python.as_ref()?;
     let first = readings(capture).find(|reading| reading.gil == own.gil).unwrap_or(own);
     let is_disabled = own.flags & PythonThread::GIL_DISABLED != 0;

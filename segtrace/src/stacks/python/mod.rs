@@ -3,9 +3,9 @@
 mod evaluator;
 mod frames;
 mod gil;
-pub mod lines;
+pub(crate) mod lines;
 mod merge;
-pub mod objects;
+pub(crate) mod objects;
 mod own_code;
 mod samples;
 mod source;
@@ -13,8 +13,8 @@ mod source;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-pub use gil::of_thread as state_of_thread;
-pub use samples::{SampleCache, SampleMerger};
+pub(crate) use gil::of_thread as state_of_thread;
+pub(crate) use samples::{SampleCache, SampleMerger};
 use segtrace_common::{PythonLayout, PythonThread};
 
 use self::frames::Namer;
@@ -30,7 +30,7 @@ use crate::model::capture::{Capture, ThreadCapture};
 use crate::report::{self, Frame};
 
 /// The interpreter of one captured process.
-pub struct Python<'a> {
+pub(crate) struct Python<'a> {
     capture: &'a Capture,
     modules: &'a Modules<'a>,
     /// None if the interpreter's file cannot be read.
@@ -48,7 +48,7 @@ struct Marked {
 
 impl<'a> Python<'a> {
     /// None for a process without an interpreter.
-    pub fn find(
+    pub(crate) fn find(
         capture: &'a Capture,
         modules: &'a Modules<'a>,
         files: Option<&'a JobFiles>,
@@ -74,7 +74,7 @@ impl<'a> Python<'a> {
     }
 
     /// Marks the interpreter's native frames in `stack`, and adds the thread's Python frames.
-    pub fn merge_into(
+    pub(crate) fn merge_into(
         &mut self,
         stack: &mut NamedStack,
         thread: &ThreadCapture,
@@ -125,7 +125,7 @@ impl<'a> Python<'a> {
     }
 
     /// Call it once every thread is merged.
-    pub fn report(&self) -> report::Python {
+    pub(crate) fn report(&self) -> report::Python {
         let runtime = self.capture.python.as_ref();
         let interpreter = self.own_code.as_ref().map(|code| &code.interpreter);
         let version = runtime.map(|runtime| Version(runtime.version as u32));

@@ -7,7 +7,7 @@ use crate::stacks::modules::Module;
 /// CPython's own `main` only hands over to `Py_BytesMain`.
 const TRIVIAL_MAIN_BYTES: u64 = 64;
 
-pub struct OwnCode<'a> {
+pub(crate) struct OwnCode<'a> {
     pub module: &'a Module<'a>,
     pub interpreter: Interpreter<'a>,
     /// The start of each global function, and whether it is CPython's. Empty if all of them are.
@@ -16,7 +16,7 @@ pub struct OwnCode<'a> {
 }
 
 impl<'a> OwnCode<'a> {
-    pub fn of(module: &'a Module<'a>) -> Option<Self> {
+    pub(crate) fn of(module: &'a Module<'a>) -> Option<Self> {
         let interpreter = Interpreter::recognise(module.elf().ok()?)?;
         let (mut globals, mut is_embedded) = (Vec::new(), false);
         for (name, address, size) in interpreter.symbols.global_functions() {
@@ -40,7 +40,7 @@ impl<'a> OwnCode<'a> {
 
     /// Where a program embeds CPython, the linker keeps each one's object files together. So a
     /// static function is CPython's if the global ones on both sides of it are.
-    pub fn is_interpreter(&self, offset: u64) -> bool {
+    pub(crate) fn is_interpreter(&self, offset: u64) -> bool {
         let start = self.module.function_start(offset).unwrap_or(offset);
         let next = self.globals.partition_point(|&(address, _)| address <= start);
         match (next.checked_sub(1).and_then(|at| self.globals.get(at)), self.globals.get(next)) {
@@ -49,7 +49,7 @@ impl<'a> OwnCode<'a> {
         }
     }
 
-    pub fn is_evaluator(&self, offset: u64) -> bool {
+    pub(crate) fn is_evaluator(&self, offset: u64) -> bool {
         self.evaluator.holds(self.module, offset)
     }
 }

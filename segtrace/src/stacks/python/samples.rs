@@ -19,7 +19,7 @@ const MOST_ENTRIES: usize = 20_000;
 
 /// Of one process.
 #[derive(Default)]
-pub struct SampleCache {
+pub(crate) struct SampleCache {
     decoded: Decoded,
     /// Where the evaluator was when the next two were filled.
     evaluator_at: u64,
@@ -27,20 +27,20 @@ pub struct SampleCache {
     is_evaluator: HashMap<u64, bool>,
 }
 
-pub struct SampleMerger<'a> {
+pub(crate) struct SampleMerger<'a> {
     modules: &'a Modules<'a>,
     cache: &'a mut SampleCache,
 }
 
 impl<'a> SampleMerger<'a> {
-    pub fn new(modules: &'a Modules<'a>, cache: &'a mut SampleCache) -> Self {
+    pub(crate) fn new(modules: &'a Modules<'a>, cache: &'a mut SampleCache) -> Self {
         if cache.decoded.len().max(cache.is_evaluator.len()) > MOST_ENTRIES {
             *cache = SampleCache::default();
         }
         Self { modules, cache }
     }
 
-    pub fn merge_into(
+    pub(crate) fn merge_into(
         &mut self,
         stack: &mut NamedStack,
         sample: &Capture,

@@ -16,18 +16,18 @@ use crate::model::secrets;
 const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_QUOTE: usize = 200;
 
-pub struct Sources<'a> {
+pub(crate) struct Sources<'a> {
     capture: &'a Capture,
     files: Option<&'a JobFiles>,
     contents: HashMap<Vec<u8>, Option<String>>,
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(capture: &'a Capture, files: Option<&'a JobFiles>) -> Self {
+    pub(crate) fn new(capture: &'a Capture, files: Option<&'a JobFiles>) -> Self {
         Self { capture, files, contents: HashMap::new() }
     }
 
-    pub fn quote(&mut self, path: &[u8], line: u32) -> Option<String> {
+    pub(crate) fn quote(&mut self, path: &[u8], line: u32) -> Option<String> {
         if !self.contents.contains_key(path) {
             self.contents.insert(path.to_vec(), self.read(path));
         }

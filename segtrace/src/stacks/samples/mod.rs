@@ -7,8 +7,8 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub use naming::name_code;
-pub use open_files::OpenFiles;
+pub(crate) use naming::name_code;
+pub(crate) use open_files::OpenFiles;
 use segtrace_common::{FileKey, vm};
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ use crate::model::capture::{Capture, Region};
 use crate::report::Frame;
 
 /// Beyond this, the middle of a stack is left out.
-pub const MOST_FRAMES: usize = 512;
+pub(crate) const MOST_FRAMES: usize = 512;
 /// Holds the vDSO's code on every kernel.
 const VDSO_BYTES: u64 = 0x4000;
 /// An address space's rules are forgotten beyond this many.
@@ -29,7 +29,7 @@ const MOST_RULES: usize = 20_000;
 
 /// A place in native code, in terms that hold across processes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Code {
+pub(crate) enum Code {
     /// With the offset in the file.
     File(FileKey, u64),
     Vdso(u64),
@@ -38,13 +38,13 @@ pub enum Code {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Place {
+pub(crate) enum Place {
     Native(Code),
     Python { function: Option<String>, file: Option<String>, line: Option<u32> },
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Unwound {
+pub(crate) struct Unwound {
     pub places: Vec<Place>,
     /// For each sample: indexes into `places`, innermost first, and whether that is all of them.
     pub stacks: Vec<(Vec<u32>, bool)>,
@@ -52,7 +52,7 @@ pub struct Unwound {
 
 /// What is worth keeping from one batch of a process's samples to the next.
 #[derive(Default)]
-pub struct ProcessCache {
+pub(crate) struct ProcessCache {
     /// Tells whether the mappings are still those that `rules` came from.
     mappings_version: u64,
     rules: Rules,
@@ -89,7 +89,7 @@ impl AddressSpace for Sampled<'_> {
 
 /// `code` is the process's mappings of code, and `version` changes when they do. Reads the job's
 /// files, so call it in a worker process.
-pub fn unwind(
+pub(crate) fn unwind(
     mut code: Vec<Region>,
     version: u64,
     samples: &[Capture],

@@ -18,7 +18,7 @@ const SLOT: u64 = 1 << 40;
 
 /// The frames that each place stands for: its inlined calls, then its function. With an error in
 /// place of the files, they get no names but say why.
-pub fn name_code(
+pub(crate) fn name_code(
     places: &[Code],
     depth: Depth,
     mapped: &[RegionFile],

@@ -12,14 +12,14 @@ use crate::model::files::same_content;
 use crate::stacks::modules::{Contents, Modules};
 
 #[derive(Default)]
-pub struct OpenFiles {
+pub(crate) struct OpenFiles {
     pub files: JobFiles,
     /// Only of files that are held.
     contents: HashMap<FileKey, (FileInfo, Arc<Contents>)>,
 }
 
 impl OpenFiles {
-    pub fn close(&mut self, keys: &[FileKey]) {
+    pub(crate) fn close(&mut self, keys: &[FileKey]) {
         keys.iter().for_each(|key| _ = self.files.held.remove(key));
         self.contents.retain(|key, _| self.files.held.contains_key(key));
     }

@@ -7,15 +7,15 @@ use std::time::Instant;
 /// Parsers recurse as deeply as templates and inlined calls nest.
 const STACK_BYTES: usize = 64 << 20;
 
-pub fn thread_with_deep_stack() -> thread::Builder {
+pub(crate) fn thread_with_deep_stack() -> thread::Builder {
     thread::Builder::new().stack_size(STACK_BYTES)
 }
 
 /// Work in a thread of its own. If it is given up, it runs on until it is done or the process ends.
-pub struct Aside<T>(Receiver<T>);
+pub(crate) struct Aside<T>(Receiver<T>);
 
 impl<T: Send + 'static> Aside<T> {
-    pub fn start(work: impl FnOnce() -> T + Send + 'static) -> Self {
+    pub(crate) fn start(work: impl FnOnce() -> T + Send + 'static) -> Self {
         let (sender, receiver) = channel();
         if let Err(error) = thread_with_deep_stack().spawn(move || sender.send(work()).is_ok()) {
             log::debug!("cannot start a thread: {error}");
@@ -23,7 +23,7 @@ impl<T: Send + 'static> Aside<T> {
         Self(receiver)
     }
 
-    pub fn result(self, deadline: Instant) -> Result<T, &'static str> {
+    pub(crate) fn result(self, deadline: Instant) -> Result<T, &'static str> {
         let patience = deadline.saturating_duration_since(Instant::now());
         self.0.recv_timeout(patience).map_err(|error| match error {
             RecvTimeoutError::Timeout => "reading it took too long",

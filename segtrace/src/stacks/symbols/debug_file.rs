@@ -12,7 +12,7 @@ use crate::job_files::{JobFiles, open_on_host};
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
 /// Looks where gdb does. `path` is that of `elf`.
-pub fn find_debug_file(elf: &Elf, path: &Path, files: &JobFiles) -> Option<Elf> {
+pub(crate) fn find_debug_file(elf: &Elf, path: &Path, files: &JobFiles) -> Option<Elf> {
     let build_id = elf.build_id();
     let link = DebugLink::read(elf);
     let by_link = link.iter().flat_map(|link| link.candidates(path));
@@ -32,7 +32,7 @@ pub fn find_debug_file(elf: &Elf, path: &Path, files: &JobFiles) -> Option<Elf> 
 }
 
 /// The file in which `dwz` has put what `dwarf` shares with others. `path` is its module's.
-pub fn find_supplement(dwarf: &Elf, path: &Path, files: &JobFiles) -> Option<Elf> {
+pub(crate) fn find_supplement(dwarf: &Elf, path: &Path, files: &JobFiles) -> Option<Elf> {
     let by_altlink = || {
         let section = dwarf.section(".gnu_debugaltlink")?;
         let (name, id) = section.split_at(memchr::memchr(0, &section)?);

@@ -18,7 +18,7 @@ type Sources = Result<Vec<Vec<Source>>, String>;
 
 /// A function, and the line that it had reached.
 #[derive(Clone, Debug, Default)]
-pub struct Source {
+pub(crate) struct Source {
     /// Mangled.
     pub function: Option<String>,
     pub file: Option<String>,
@@ -27,7 +27,7 @@ pub struct Source {
 
 /// None for a file without DWARF. No link in it is followed: `supplement` is the file that holds
 /// what it shares with others.
-pub fn start_looking_up(
+pub(crate) fn start_looking_up(
     elf: &Elf,
     supplement: Option<Elf>,
     addresses: &[u64],

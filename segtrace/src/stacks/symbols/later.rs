@@ -14,12 +14,12 @@ use crate::report::{Frame, Thread};
 const DWARF_PATIENCE: Duration = Duration::from_secs(60);
 
 /// None for a file that is no ELF file, or has no build id.
-pub fn build_id_of(file: File) -> Option<String> {
+pub(crate) fn build_id_of(file: File) -> Option<String> {
     Elf::map(file).ok()?.build_id()
 }
 
 /// Gives functions, lines and inlined calls to the frames of `module` that lack them.
-pub fn name_later(threads: &mut [Thread], module: &str, debug_file: File) -> io::Result<()> {
+pub(crate) fn name_later(threads: &mut [Thread], module: &str, debug_file: File) -> io::Result<()> {
     let path = std::fs::read_link(path_of(&debug_file))?;
     let elf = Elf::map(debug_file)?;
     let wanted = |frame: &Frame| {

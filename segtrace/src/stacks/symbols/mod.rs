@@ -15,9 +15,9 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use debug_file::{find_debug_file, find_supplement};
-pub use later::{build_id_of, name_later};
-pub use names::demangle_type;
+pub(crate) use debug_file::{find_debug_file, find_supplement};
+pub(crate) use later::{build_id_of, name_later};
+pub(crate) use names::demangle_type;
 
 use self::aside::thread_with_deep_stack;
 use self::dwarf::Source;
@@ -29,11 +29,11 @@ use crate::report::{Address, Frame};
 /// A process seldom has more large modules on its stacks, and each one at work takes memory.
 const THREADS: usize = 4;
 /// After this long, frames go without source lines rather than without a report.
-pub const DWARF_PATIENCE: Duration = Duration::from_secs(3);
+pub(crate) const DWARF_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How much is looked up for an address.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Depth {
+pub(crate) enum Depth {
     /// Symbol tables alone. DWARF can take ten times as long, since libc's must be unpacked.
     Functions,
     /// Also source lines and inlined calls.
@@ -41,7 +41,7 @@ pub enum Depth {
 }
 
 /// The frames for each address of some walks.
-pub struct Symbols {
+pub(crate) struct Symbols {
     places: HashMap<CodeAddress, Place>,
     /// Some debug information was not read in time.
     pub is_late: bool,
@@ -67,11 +67,11 @@ struct NamedBatch {
 }
 
 impl Symbols {
-    pub fn look_up<'a>(modules: &'a Modules<'a>, walks: &[Walk], depth: Depth) -> Self {
+    pub(crate) fn look_up<'a>(modules: &'a Modules<'a>, walks: &[Walk], depth: Depth) -> Self {
         Self::look_up_within(modules, walks, depth, DWARF_PATIENCE)
     }
 
-    pub fn look_up_within<'a>(
+    pub(crate) fn look_up_within<'a>(
         modules: &'a Modules<'a>,
         walks: &[Walk],
         depth: Depth,
@@ -106,7 +106,7 @@ impl Symbols {
         Self { places, is_late: has_notes && Instant::now() >= deadline }
     }
 
-    pub fn name(&self, walk: Walk) -> NamedStack {
+    pub(crate) fn name(&self, walk: Walk) -> NamedStack {
         let mut stack =
             NamedStack { entries: Vec::with_capacity(walk.frames.len()), notes: walk.notes };
         for frame in walk.frames {

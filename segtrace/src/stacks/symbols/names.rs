@@ -14,7 +14,7 @@ const NESTING: u32 = 1024;
 const LONGEST_NAME: usize = 256 << 10;
 
 /// The name to show for a function that ELF and DWARF may each know.
-pub fn choose(symbol: Option<Symbol>, in_dwarf: Option<&str>) -> Option<String> {
+pub(crate) fn choose(symbol: Option<Symbol>, in_dwarf: Option<&str>) -> Option<String> {
     let in_elf = symbol.map(|symbol| (String::from_utf8_lossy(symbol.name), symbol.is_exported));
     let name = match (&in_elf, in_dwarf) {
         (_, Some(name)) if is_mangled(name) => name,
@@ -27,7 +27,7 @@ pub fn choose(symbol: Option<Symbol>, in_dwarf: Option<&str>) -> Option<String> 
     Some(demangle(name.strip_prefix("__GI_").unwrap_or(name)))
 }
 
-pub fn is_mangled(name: &str) -> bool {
+pub(crate) fn is_mangled(name: &str) -> bool {
     name.starts_with("_Z") || rustc_demangle::try_demangle(name).is_ok()
 }
 
@@ -53,7 +53,7 @@ fn demangle(name: &str) -> String {
 
 /// Demangles the name in a C++ `type_info`. That comes from the job's memory, and the caller may be
 /// the collector itself, which no name may stall.
-pub fn demangle_type(name: &str) -> String {
+pub(crate) fn demangle_type(name: &str) -> String {
     let mangled = name.to_owned();
     let demangled = Aside::start(move || demangle_cpp(&mangled));
     demangled

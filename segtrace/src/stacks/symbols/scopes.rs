@@ -15,7 +15,7 @@ type Unit<'a, 'file> = gimli::UnitRef<'a, Reader<'file>>;
 const DEEPEST_SCOPE: u32 = 32;
 
 /// `wanted` has addresses, each with the calls that were inlined there.
-pub fn qualify(
+pub(crate) fn qualify(
     dwarf: &gimli::Dwarf<Reader>,
     wanted: &mut [(u64, &mut [Source])],
 ) -> gimli::Result<()> {

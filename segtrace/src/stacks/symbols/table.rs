@@ -11,7 +11,7 @@ use object::read::elf::{SectionHeader, Sym};
 use crate::job_files::elf::Elf;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Symbol<'a> {
+pub(crate) struct Symbol<'a> {
     /// Mangled, with no version.
     pub name: &'a [u8],
     pub is_exported: bool,
@@ -48,7 +48,7 @@ struct Slot<'a> {
 }
 
 /// The symbol for each of `addresses`, which are sorted. `function_start` asks the unwind table.
-pub fn look_up<'a>(
+pub(crate) fn look_up<'a>(
     files: &[&'a Elf],
     addresses: &[u64],
     function_start: impl Fn(u64) -> Option<u64>,

@@ -15,16 +15,16 @@ use crate::job_files::JobFiles;
 use crate::model::capture::Capture;
 use crate::report::Frame;
 
-pub const CRASHES: &str = include_str!("fixtures/crashes.c");
+pub(crate) const CRASHES: &str = include_str!("fixtures/crashes.c");
 
 /// A built fixture, alone in its folder.
-pub struct Program {
+pub(crate) struct Program {
     folder: TempDir,
 }
 
 impl Program {
     /// `crashes.c`, optimised as wheels are, with further `flags`.
-    pub fn c(flags: &str) -> Self {
+    pub(crate) fn c(flags: &str) -> Self {
         Self::build("gcc", "crashes.c", CRASHES, flags)
     }
 
@@ -53,11 +53,11 @@ impl Program {
         );
     }
 
-    pub fn capture(&self, case: &str) -> (Capture, JobFiles) {
+    pub(crate) fn capture(&self, case: &str) -> (Capture, JobFiles) {
         tracer::run(Command::new(self.path()).arg(case))
     }
 
-    pub fn stacks(&self, case: &str) -> Stacks {
+    pub(crate) fn stacks(&self, case: &str) -> Stacks {
         let (capture, files) = self.capture(case);
         resolve(&capture, &files)
     }
@@ -100,7 +100,7 @@ impl Stacks {
 }
 
 /// Forgets a part of the copied memory, as if the kernel could not read it.
-pub fn cut_out(capture: &mut Capture, hole: Range<u64>) {
+pub(crate) fn cut_out(capture: &mut Capture, hole: Range<u64>) {
     let whole = std::mem::take(&mut capture.memory);
     for start in std::iter::successors(whole.next_piece_after(0), |&at| whole.next_piece_after(at))
     {

@@ -14,10 +14,10 @@ use segtrace_common::{FileInfo, FileKey, SignalInfo, Stop, Trigger, vm};
 use crate::job_files::{JobFiles, open_path_only};
 use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
 
-pub const STACK_LIMIT: u64 = 8 << 20;
+pub(crate) const STACK_LIMIT: u64 = 8 << 20;
 
 /// Runs `command` up to its fatal signal or its exit. SIGUSR2 stands for SIGKILL.
-pub fn run(command: &mut Command) -> (Capture, JobFiles) {
+pub(crate) fn run(command: &mut Command) -> (Capture, JobFiles) {
     let (_, hard_limit) = getrlimit(Resource::RLIMIT_STACK).unwrap();
     // SAFETY: between fork and exec the closure makes two system calls and nothing else.
     unsafe {

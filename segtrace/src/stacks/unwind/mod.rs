@@ -11,11 +11,11 @@ mod tests;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-pub use frame::{CodeAddress, Gap, PhysicalFrame, Walk};
-pub use rule::Rule;
+pub(crate) use frame::{CodeAddress, Gap, PhysicalFrame, Walk};
+pub(crate) use rule::Rule;
 use rule::Stuck;
 use segtrace_common::Registers;
-pub use tables::Tables;
+pub(crate) use tables::Tables;
 
 use crate::arch::registers::{self, Call, RETURN_ADDRESS, RegisterSet, SIGRETURN, STACK_POINTER};
 use crate::model::memory::Memory;
@@ -41,7 +41,7 @@ pub trait AddressSpace {
 }
 
 /// Those that have been looked up in one address space.
-pub type Rules = HashMap<CodeAddress, Option<Rc<Rule>>>;
+pub(crate) type Rules = HashMap<CodeAddress, Option<Rc<Rule>>>;
 
 /// Remembers what it has looked up, so one serves all the threads of a process.
 pub struct Unwinder<'a> {

@@ -17,14 +17,14 @@ type Entry<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
 /// What has to be built for a file that has no search table of its own.
 #[derive(Default)]
-pub struct Tables {
+pub(crate) struct Tables {
     eh_frame: OnceLock<Index>,
     debug_frame: OnceLock<Option<(Vec<u8>, Index)>>,
 }
 
 impl Tables {
     /// `address` is one of the file's own.
-    pub fn rule<'a>(
+    pub(crate) fn rule<'a>(
         &self,
         elf: &'a Elf,
         debug_file: impl FnOnce() -> Option<&'a Elf>,

@@ -6,7 +6,7 @@ use tempfile::tempdir;
 
 use crate::store::*;
 
-pub fn me() -> (u32, u32) {
+pub(crate) fn me() -> (u32, u32) {
     (geteuid().as_raw(), getegid().as_raw())
 }
 
@@ -24,9 +24,9 @@ fn stores_an_incident_for_its_owner() {
     let folder = store.save("id", owner, [("report.json", "one")]).unwrap();
 
     let facts = |path: &Path| fs::metadata(path).map(|m| (m.mode() & 0o777, m.uid())).unwrap();
-    assert_eq!([store.path(), &folder].map(facts), [(0o755, me().0); 2]);
+    assert_eq!([store.path.as_path(), &folder].map(facts), [(0o755, me().0); 2]);
     assert_eq!(facts(&folder.join("report.json")), (0o600, owner.0));
-    assert_eq!(names(store.path()), ["id"]);
+    assert_eq!(names(store.path.as_path()), ["id"]);
 }
 
 /// An amendment replaces a file rather than writing into it, or through a link in its place.
@@ -41,7 +41,7 @@ fn amends_by_replacing() {
     store.save("id", me(), [("a", "two"), ("b", "two")]).unwrap();
     assert_eq!(io::read_to_string(reader).unwrap(), "one");
     assert_eq!(["a", "b"].map(|name| fs::read_to_string(folder.join(name)).unwrap()), ["two"; 2]);
-    assert_eq!([base.path(), store.path()].map(names), [["output"], ["id"]]);
+    assert_eq!([base.path(), store.path.as_path()].map(names), [["output"], ["id"]]);
 }
 
 /// A link in the place of an incident's folder is refused.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::report::GpuMemory;
 
 #[derive(Default, Serialize)]
-pub struct Chart {
+pub(crate) struct Chart {
     pub start: i64,
     pub end: i64,
     /// What happened at time 0, unless this is a live job's profile.
@@ -21,7 +21,7 @@ pub struct Chart {
 }
 
 #[derive(Serialize)]
-pub struct Lane {
+pub(crate) struct Lane {
     pub title: String,
     pub start: i64,
     pub end: i64,
@@ -30,7 +30,7 @@ pub struct Lane {
 }
 
 #[derive(Serialize)]
-pub struct Mark {
+pub(crate) struct Mark {
     pub time: i64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration: Option<i64>,
@@ -43,12 +43,12 @@ pub struct Mark {
 }
 
 /// A time, the bytes from then on, and their words in [`Chart::texts`].
-pub type Point = (i64, u64, usize);
+pub(crate) type Point = (i64, u64, usize);
 
 /// Later ones are drawn over earlier ones. Each is a class in charts.css.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub(crate) enum Kind {
     Sample,
     Mapping,
     Connect,
@@ -62,7 +62,7 @@ pub enum Kind {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Memory {
+pub(crate) enum Memory {
     Resident,
     Shared,
     Device,
@@ -71,7 +71,7 @@ pub enum Memory {
 }
 
 impl Memory {
-    pub fn title(self) -> &'static str {
+    pub(crate) fn title(self) -> &'static str {
         match self {
             Self::Resident => "resident memory",
             Self::Shared => "shared memory",

@@ -17,7 +17,7 @@ const MOST_BOXES: usize = 4000;
 type Label = (&'static str, String);
 
 #[derive(Debug, PartialEq)]
-pub struct Span {
+pub(crate) struct Span {
     pub label: Label,
     pub depth: usize,
     /// In samples from the left edge.
@@ -25,7 +25,7 @@ pub struct Span {
     pub samples: usize,
 }
 
-pub fn graph(profile: &Profile, names: &Names) -> Markup {
+pub(crate) fn graph(profile: &Profile, names: &Names) -> Markup {
     let mut spans = spans(profile, names);
     spans.sort_by_key(|span| (std::cmp::Reverse(span.samples), span.depth));
     let left_out = spans.len().saturating_sub(MOST_BOXES);
@@ -57,11 +57,11 @@ pub fn graph(profile: &Profile, names: &Names) -> Markup {
     }
 }
 
-pub fn share(samples: usize, profile: &Profile) -> String {
+pub(crate) fn share(samples: usize, profile: &Profile) -> String {
     format!("{:.1}%", 100.0 * samples as f64 / profile.samples.len() as f64)
 }
 
-pub fn spans(profile: &Profile, names: &Names) -> Vec<Span> {
+pub(crate) fn spans(profile: &Profile, names: &Names) -> Vec<Span> {
     let mut paths = paths(profile, names);
     paths.sort();
     let (mut spans, mut open, mut start) = (Vec::<Span>::new(), Vec::<usize>::new(), 0);

@@ -7,7 +7,7 @@ use crate::report::Report;
 use crate::views::wording::gpus;
 use crate::views::wording::who::Names;
 
-pub fn section(report: &Report, names: &Names) -> Option<Markup> {
+pub(crate) fn section(report: &Report, names: &Names) -> Option<Markup> {
     let (used, stacks) = (gpus::used(report), gpus::stacks(report, names));
     (used.is_some() || !stacks.is_empty()).then(|| {
         html! {

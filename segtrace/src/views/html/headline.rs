@@ -7,14 +7,14 @@ use crate::report::Report;
 use crate::views::wording::verdict::{headline, hedge, last_words};
 use crate::views::wording::who;
 
-pub fn title(report: &Report) -> String {
+pub(crate) fn title(report: &Report) -> String {
     match report.is_failure() {
         true => headline(report),
         false => format!("Profile of {}", who::introduce(&report.origin)),
     }
 }
 
-pub fn header(report: &Report) -> Markup {
+pub(crate) fn header(report: &Report) -> Markup {
     html! {
         header {
             h1.failure[report.is_failure()] { (title(report)) }
@@ -43,7 +43,7 @@ fn verdict(report: &Report) -> Markup {
     }
 }
 
-pub fn footer(report: &Report) -> Markup {
+pub(crate) fn footer(report: &Report) -> Markup {
     let facts = [
         ("Incident", &report.id),
         ("Signature", &report.verdict.signature),

@@ -15,7 +15,7 @@ use crate::views::{inert, sampled, units};
 /// Of a mark's text. Arguments alone can take 16 KiB.
 const TEXT_WIDTH: usize = 400;
 
-pub fn chart(report: &Report, tree: &Tree, names: &Names) -> Chart {
+pub(crate) fn chart(report: &Report, tree: &Tree, names: &Names) -> Chart {
     let (start, end) = span(report);
     let failure = report.origin.signal.as_deref().unwrap_or("failure");
     let failure = report.is_failure().then(|| inert(failure).into_owned());

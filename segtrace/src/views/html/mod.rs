@@ -28,7 +28,7 @@ use crate::report::Report;
 const STYLE: &str = concat!(include_str!("page.css"), include_str!("charts.css"));
 const SCRIPTS: [&str; 2] = [include_str!("timeline.js"), include_str!("flame.js")];
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let page = html! {
         (DOCTYPE)
         html lang="en" {

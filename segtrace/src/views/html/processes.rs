@@ -14,7 +14,7 @@ const FALLOUT_ROWS: usize = 6;
 const FEW: usize = 8;
 const COMMAND_WIDTH: usize = 400;
 
-pub fn section(report: &Report, tree: &Tree, names: &Names) -> Markup {
+pub(crate) fn section(report: &Report, tree: &Tree, names: &Names) -> Markup {
     html! {
         @if !report.fallout.is_empty() { h3 { (fallout::heading(report)) } }
         @if report.fallout.len() > FEW {
@@ -46,7 +46,7 @@ pub fn section(report: &Report, tree: &Tree, names: &Names) -> Markup {
     }
 }
 
-pub fn fate(process: &Process, names: &Names) -> String {
+pub(crate) fn fate(process: &Process, names: &Names) -> String {
     match (&process.exit, &process.signal) {
         (None, None) => "still running".to_owned(),
         _ => fallout::fate(process, |sender| names.sender(sender, process.pid)),

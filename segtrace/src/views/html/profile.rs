@@ -8,7 +8,7 @@ use crate::views::sampled;
 use crate::views::wording::hottest;
 use crate::views::wording::who::Names;
 
-pub fn section(report: &Report, names: &Names) -> Option<Markup> {
+pub(crate) fn section(report: &Report, names: &Names) -> Option<Markup> {
     let profile = report.profile.as_ref()?;
     Some(html! {
         p { (hottest::summary(profile)) }

@@ -10,7 +10,7 @@ use crate::views::{names, units};
 const ROWS: usize = 24;
 
 /// `faulted`: the thread's innermost frames are where the process failed.
-pub fn stack(thread: &Thread, faulted: bool) -> Markup {
+pub(crate) fn stack(thread: &Thread, faulted: bool) -> Markup {
     let telling = without_plumbing(&thread.frames, faulted);
     html! {
         div.stack {

@@ -8,7 +8,7 @@ use crate::views::units;
 use crate::views::wording::threads::{self, gives_context, heading, waiting_place};
 use crate::views::wording::who;
 
-pub fn section(report: &Report) -> Option<Markup> {
+pub(crate) fn section(report: &Report) -> Option<Markup> {
     report.is_failure().then(|| {
         html! {
             (process(&report.origin))

@@ -18,7 +18,7 @@ const ROWS: usize = 14;
 const FEW_LANES: usize = 8;
 const ZOOMS: [i64; 4] = [1_000_000_000, 100_000_000, 10_000_000, 1_000_000];
 
-pub fn section(report: &Report, tree: &Tree, names: &Names) -> Markup {
+pub(crate) fn section(report: &Report, tree: &Tree, names: &Names) -> Markup {
     let chart = lanes::chart(report, tree, names);
     let (span, since) = wording::history(report);
     let (rows, hidden) = bursts::fold(report, names, ROWS);

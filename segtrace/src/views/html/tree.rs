@@ -13,13 +13,13 @@ use crate::views::wording::who::Names;
 const MOST_PROCESSES: usize = 300;
 const DEEPEST_INDENT: usize = 6;
 
-pub struct Tree<'a> {
+pub(crate) struct Tree<'a> {
     /// Depth first. Among siblings the branch with the origin leads, so that it is in sight.
     pub nodes: Vec<Node<'a>>,
     left_out: usize,
 }
 
-pub struct Node<'a> {
+pub(crate) struct Node<'a> {
     pub process: &'a Process,
     pub part: Part,
     /// It is the origin, or one of its ancestors.
@@ -29,14 +29,14 @@ pub struct Node<'a> {
 
 /// What a process was to the incident.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Part {
+pub(crate) enum Part {
     Origin,
     Fallout,
     Other,
 }
 
 impl<'a> Tree<'a> {
-    pub fn new(report: &'a Report) -> Self {
+    pub(crate) fn new(report: &'a Report) -> Self {
         let parent = |process: &&Process| report.process(process.parent_pid);
         let lineage = std::iter::successors(Some(&report.origin), parent).take(MOST_PROCESSES);
         let lineage: HashSet<_> = lineage.map(ptr::from_ref).collect();
@@ -59,7 +59,7 @@ impl<'a> Tree<'a> {
     }
 
     /// `… 12 more processes`
-    pub fn remainder(&self) -> Markup {
+    pub(crate) fn remainder(&self) -> Markup {
         html! {
             @if self.left_out > 0 {
                 p.faint { "… " (units::counted(self.left_out, "more process")) ", in report.json" }
@@ -91,7 +91,7 @@ fn depth_first(nodes: Vec<Node<'_>>) -> Vec<Node<'_>> {
 
 impl Node<'_> {
     /// Its name, indented by its depth.
-    pub fn label(&self, names: &Names) -> Markup {
+    pub(crate) fn label(&self, names: &Names) -> Markup {
         html! {
             span.node.failure[self.part == Part::Origin] {
                 @for _ in 0..self.depth.min(DEEPEST_INDENT) { i {} }
@@ -100,7 +100,7 @@ impl Node<'_> {
         }
     }
 
-    pub fn badge(&self) -> Markup {
+    pub(crate) fn badge(&self) -> Markup {
         html! {
             @match self.part {
                 Part::Origin => span.badge.origin { "origin" },

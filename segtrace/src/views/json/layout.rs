@@ -8,7 +8,7 @@ use serde_json::ser::{CompactFormatter, Formatter, PrettyFormatter};
 const ENTRY_DEPTH: usize = 3;
 
 #[derive(Default)]
-pub struct Layout {
+pub(crate) struct Layout {
     pretty: PrettyFormatter<'static>,
     depth: usize,
     in_key: bool,

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::inert::is_active;
 
 /// Writes `value` indented, in the layout that lets a listing read just the top of a report.
-pub fn write(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
     let mut json = Vec::new();
     let layout = layout::Layout::default();
     value.serialize(&mut serde_json::Serializer::with_formatter(&mut json, layout))?;

@@ -7,7 +7,7 @@ use super::proto::DebugAnnotation;
 use crate::views::inert;
 
 /// An annotation for each field of `fields` that has a value.
-pub fn of(fields: &impl Serialize) -> Vec<DebugAnnotation> {
+pub(crate) fn of(fields: &impl Serialize) -> Vec<DebugAnnotation> {
     serde_json::to_value(fields).map_or(Vec::new(), entries)
 }
 

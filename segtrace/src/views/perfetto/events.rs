@@ -10,7 +10,7 @@ use crate::report::{CallEvent, Detail, Event, Report, ShmAction, SignalAction, S
 /// The flow of the signal that each process was last sent and has not yet taken.
 type Pending<'a> = HashMap<(u32, &'a str), u64>;
 
-pub fn write(tracks: &mut Tracks, report: &Report) {
+pub(crate) fn write(tracks: &mut Tracks, report: &Report) {
     let mut pending = Pending::new();
     let last_time = report.timeline.iter().map(|event| event.time_ns).fold(0, i64::max);
     for event in &report.timeline {

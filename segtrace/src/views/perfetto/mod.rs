@@ -15,13 +15,13 @@ use prost::Message;
 
 use crate::report::Report;
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     write_all(std::slice::from_ref(report), out)
 }
 
 /// One trace of several incidents, with a group for each host and placed by the hosts' clocks.
 /// It begins at time 0.
-pub fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<()> {
     let start = reports.iter().map(|r| r.time.as_nanosecond() + i128::from(first_time(r))).min();
     let mut trace = tracks::Trace::new();
     let mut interner = stacks::Interner::default();

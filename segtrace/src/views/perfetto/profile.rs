@@ -8,7 +8,7 @@ use crate::report::Report;
 
 const RESIDENT: &str = "resident memory";
 
-pub fn write(tracks: &mut Tracks, interner: &mut Interner, report: &Report) {
+pub(crate) fn write(tracks: &mut Tracks, interner: &mut Interner, report: &Report) {
     write_memory(tracks, report);
     let Some(profile) = &report.profile else { return };
     let mut callstacks = HashMap::new();

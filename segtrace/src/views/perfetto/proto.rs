@@ -4,24 +4,24 @@
 
 use prost::Message;
 
-pub const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
-pub const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
-pub const TYPE_SLICE_BEGIN: i32 = 1;
-pub const TYPE_SLICE_END: i32 = 2;
-pub const TYPE_INSTANT: i32 = 3;
-pub const TYPE_COUNTER: i32 = 4;
-pub const UNIT_SIZE_BYTES: i32 = 3;
-pub const ORDER_EXPLICIT: i32 = 3;
-pub const MODE_USER: i32 = 2;
+pub(crate) const SEQ_INCREMENTAL_STATE_CLEARED: u32 = 1;
+pub(crate) const SEQ_NEEDS_INCREMENTAL_STATE: u32 = 2;
+pub(crate) const TYPE_SLICE_BEGIN: i32 = 1;
+pub(crate) const TYPE_SLICE_END: i32 = 2;
+pub(crate) const TYPE_INSTANT: i32 = 3;
+pub(crate) const TYPE_COUNTER: i32 = 4;
+pub(crate) const UNIT_SIZE_BYTES: i32 = 3;
+pub(crate) const ORDER_EXPLICIT: i32 = 3;
+pub(crate) const MODE_USER: i32 = 2;
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Trace {
+pub(crate) struct Trace {
     #[prost(message, repeated, tag = "1")]
     pub packet: Vec<TracePacket>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TracePacket {
+pub(crate) struct TracePacket {
     #[prost(uint64, optional, tag = "8")]
     pub timestamp: Option<u64>,
     #[prost(uint32, required, tag = "10")]
@@ -39,7 +39,7 @@ pub struct TracePacket {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TrackDescriptor {
+pub(crate) struct TrackDescriptor {
     #[prost(uint64, required, tag = "1")]
     pub uuid: u64,
     #[prost(string, optional, tag = "2")]
@@ -59,7 +59,7 @@ pub struct TrackDescriptor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct ProcessDescriptor {
+pub(crate) struct ProcessDescriptor {
     #[prost(int32, required, tag = "1")]
     pub pid: i32,
     #[prost(string, repeated, tag = "2")]
@@ -71,7 +71,7 @@ pub struct ProcessDescriptor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct ThreadDescriptor {
+pub(crate) struct ThreadDescriptor {
     #[prost(int32, required, tag = "1")]
     pub pid: i32,
     #[prost(int32, required, tag = "2")]
@@ -81,13 +81,13 @@ pub struct ThreadDescriptor {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct CounterDescriptor {
+pub(crate) struct CounterDescriptor {
     #[prost(int32, required, tag = "3")]
     pub unit: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct TrackEvent {
+pub(crate) struct TrackEvent {
     #[prost(message, repeated, tag = "4")]
     pub debug_annotations: Vec<DebugAnnotation>,
     #[prost(int32, required, tag = "9")]
@@ -107,7 +107,7 @@ pub struct TrackEvent {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct DebugAnnotation {
+pub(crate) struct DebugAnnotation {
     #[prost(bool, optional, tag = "2")]
     pub bool_value: Option<bool>,
     #[prost(int64, optional, tag = "4")]
@@ -123,7 +123,7 @@ pub struct DebugAnnotation {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct PerfSample {
+pub(crate) struct PerfSample {
     #[prost(uint32, required, tag = "1")]
     pub cpu: u32,
     #[prost(uint32, required, tag = "2")]
@@ -137,7 +137,7 @@ pub struct PerfSample {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct InternedData {
+pub(crate) struct InternedData {
     #[prost(message, repeated, tag = "5")]
     pub function_names: Vec<InternedString>,
     #[prost(message, repeated, tag = "6")]
@@ -151,7 +151,7 @@ pub struct InternedData {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct InternedString {
+pub(crate) struct InternedString {
     #[prost(uint64, required, tag = "1")]
     pub iid: u64,
     #[prost(string, required, tag = "2")]
@@ -159,7 +159,7 @@ pub struct InternedString {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Mapping {
+pub(crate) struct Mapping {
     #[prost(uint64, required, tag = "1")]
     pub iid: u64,
     #[prost(uint64, repeated, packed = "false", tag = "7")]
@@ -167,7 +167,7 @@ pub struct Mapping {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Frame {
+pub(crate) struct Frame {
     #[prost(uint64, required, tag = "1")]
     pub iid: u64,
     #[prost(uint64, required, tag = "2")]
@@ -179,7 +179,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Callstack {
+pub(crate) struct Callstack {
     #[prost(uint64, required, tag = "1")]
     pub iid: u64,
     #[prost(uint64, repeated, packed = "false", tag = "2")]

@@ -10,7 +10,7 @@ use super::tracks::{Tracks, instant};
 use crate::report::{Frame, FrameKind, Report};
 use crate::views::{inert, names, sampled};
 
-pub fn write(tracks: &mut Tracks, interner: &mut Interner, report: &Report) {
+pub(crate) fn write(tracks: &mut Tracks, interner: &mut Interner, report: &Report) {
     if report.is_failure() {
         write_crash(tracks, report);
     }
@@ -51,7 +51,7 @@ fn write_crash(tracks: &mut Tracks, report: &Report) {
     tracks.on_thread(0, (origin.pid, thread.map_or(origin.pid, |thread| thread.tid)), crash);
 }
 
-pub fn describe(frame: &Frame) -> String {
+pub(crate) fn describe(frame: &Frame) -> String {
     let mut text = names::short_function(frame);
     if let Some(module) = frame.module.as_ref().filter(|_| frame.function.is_some()) {
         text += &format!(" in {}", names::short_module(module));
@@ -68,7 +68,7 @@ pub fn describe(frame: &Frame) -> String {
 }
 
 /// `interned_data` defines the call stack, if this is its first use.
-pub fn sample(
+pub(crate) fn sample(
     tracks: &mut Tracks,
     (pid, tid): (u32, u32),
     cpu: u32,
@@ -83,14 +83,14 @@ pub fn sample(
 
 /// The ids of the frames and mappings that the trace has defined so far.
 #[derive(Default)]
-pub struct Interner {
+pub(crate) struct Interner {
     mappings: HashMap<String, u64>,
     frames: HashMap<(u64, u64, String), u64>,
 }
 
 impl Interner {
     /// Defines in `data` a call stack of `frames`, which come innermost first.
-    pub fn callstack<'a>(
+    pub(crate) fn callstack<'a>(
         &mut self,
         tracks: &mut Tracks,
         frames: impl DoubleEndedIterator<Item = &'a Frame>,

@@ -16,7 +16,7 @@ use crate::views::sampled::ThreadNames;
 /// Linux gives out no id from here on.
 const PID_LIMIT: u32 = 1 << 22;
 
-pub struct Trace {
+pub(crate) struct Trace {
     pub packets: Vec<TracePacket>,
     last_uuid: u64,
     taken_ids: HashSet<u32>,
@@ -24,7 +24,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let first = TracePacket {
             trusted_packet_sequence_id: 1,
             sequence_flags: Some(proto::SEQ_INCREMENTAL_STATE_CLEARED),
@@ -49,7 +49,7 @@ enum Key {
 }
 
 /// The tracks of one incident.
-pub struct Tracks<'a> {
+pub(crate) struct Tracks<'a> {
     trace: &'a mut Trace,
     report: &'a Report,
     /// When the origin failed, in the trace's time.
@@ -63,7 +63,12 @@ pub struct Tracks<'a> {
 }
 
 impl<'a> Tracks<'a> {
-    pub fn new(trace: &'a mut Trace, report: &'a Report, failure: i128, in_groups: bool) -> Self {
+    pub(crate) fn new(
+        trace: &'a mut Trace,
+        report: &'a Report,
+        failure: i128,
+        in_groups: bool,
+    ) -> Self {
         let mut processes = HashMap::new();
         for process in report.processes() {
             processes.entry(process.pid).or_insert(process);
@@ -89,18 +94,18 @@ impl<'a> Tracks<'a> {
         tracks
     }
 
-    pub fn process(&self, pid: u32) -> Option<&'a Process> {
+    pub(crate) fn process(&self, pid: u32) -> Option<&'a Process> {
         self.processes.get(&pid).copied()
     }
 
     /// For a track or a flow.
-    pub fn new_uuid(&mut self) -> u64 {
+    pub(crate) fn new_uuid(&mut self) -> u64 {
         self.trace.last_uuid += 1;
         self.trace.last_uuid
     }
 
     /// A thread's id in the trace: its own, unless another thread has that, as on another host.
-    pub fn id(&mut self, pid: u32, tid: u32) -> u32 {
+    pub(crate) fn id(&mut self, pid: u32, tid: u32) -> u32 {
         let taken = &mut self.trace.taken_ids;
         *self.ids.entry((pid, tid)).or_insert_with(|| {
             if (1..PID_LIMIT).contains(&tid) && taken.insert(tid) {
@@ -112,7 +117,7 @@ impl<'a> Tracks<'a> {
         })
     }
 
-    pub fn push(&mut self, time_ns: Option<i64>, packet: TracePacket) {
+    pub(crate) fn push(&mut self, time_ns: Option<i64>, packet: TracePacket) {
         let shift = |time| (self.failure + i128::from(time)).clamp(0, i64::MAX.into()) as u64;
         self.trace.packets.push(TracePacket {
             timestamp: time_ns.map(shift),
@@ -122,19 +127,19 @@ impl<'a> Tracks<'a> {
         });
     }
 
-    pub fn on_thread(&mut self, time_ns: i64, (pid, tid): (u32, u32), event: TrackEvent) {
+    pub(crate) fn on_thread(&mut self, time_ns: i64, (pid, tid): (u32, u32), event: TrackEvent) {
         let track_uuid = self.thread(pid, tid);
         self.push_event(time_ns, TrackEvent { track_uuid, ..event });
     }
 
     /// Shows even while the host's group is folded.
-    pub fn on_host(&mut self, time_ns: i64, event: TrackEvent) {
+    pub(crate) fn on_host(&mut self, time_ns: i64, event: TrackEvent) {
         if let Some(track_uuid) = self.host {
             self.push_event(time_ns, TrackEvent { track_uuid, ..event });
         }
     }
 
-    pub fn count_bytes(&mut self, time_ns: i64, pid: u32, name: &str, bytes: Count) {
+    pub(crate) fn count_bytes(&mut self, time_ns: i64, pid: u32, name: &str, bytes: Count) {
         let parent_uuid = Some(self.process_track(pid));
         let track_uuid = self.track(Key::Counter(pid, name.to_owned()), |_| TrackDescriptor {
             name: Some(name.to_owned()),
@@ -186,7 +191,7 @@ impl<'a> Tracks<'a> {
         })
     }
 
-    pub fn system_thread(&mut self, pid: u32, tid: u32) -> u64 {
+    pub(crate) fn system_thread(&mut self, pid: u32, tid: u32) -> u64 {
         self.system_process(pid);
         self.track(Key::SystemThread(pid, tid), |tracks| {
             let thread = ThreadDescriptor {
@@ -258,7 +263,7 @@ fn group(name: &str, parent_uuid: Option<u64>) -> TrackDescriptor {
     }
 }
 
-pub fn instant(category: &str, name: &str) -> TrackEvent {
+pub(crate) fn instant(category: &str, name: &str) -> TrackEvent {
     TrackEvent {
         r#type: proto::TYPE_INSTANT,
         categories: vec![category.to_owned()],

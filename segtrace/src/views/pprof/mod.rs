@@ -14,12 +14,12 @@ use super::sampled::{self, ThreadNames};
 use super::{inert, names};
 use crate::report::{Frame, Profile, Report};
 
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     write_all(std::slice::from_ref(report), out)
 }
 
 /// One profile of all `reports`. The labels of its samples tell them apart.
-pub fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<()> {
     let profiles = || reports.iter().filter_map(|it| Some((it, it.profile.as_ref()?)));
     let mut builder = Builder::new();
     for (report, profile) in profiles() {

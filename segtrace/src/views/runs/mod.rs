@@ -5,13 +5,13 @@
 
 mod order;
 #[cfg(test)]
-pub mod tests;
+pub(crate) mod tests;
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 
 use jiff::{SignedDuration, Timestamp};
-pub use order::{ASSUMED_ERROR, Basis, Order, uncertainty};
+pub(crate) use order::{ASSUMED_ERROR, Basis, Order, uncertainty};
 
 use crate::report::Job;
 use crate::store::Stored;
@@ -19,7 +19,7 @@ use crate::store::Stored;
 /// Bounds the search where very many runs use one address at once.
 const MOST_RIVALS: usize = 256;
 
-pub struct Run<'a> {
+pub(crate) struct Run<'a> {
     /// As its earliest incident has it.
     pub job: &'a Job,
     /// In order of time, and never empty.
@@ -42,7 +42,7 @@ enum Link<'a> {
 }
 
 /// The runs that `incidents`, which are in order of time, belong to. They keep that order.
-pub fn join(incidents: &[Stored]) -> Vec<Run<'_>> {
+pub(crate) fn join(incidents: &[Stored]) -> Vec<Run<'_>> {
     let mut runs: Vec<Run> = Vec::new();
     let mut linked: HashMap<Link, Vec<usize>> = HashMap::new();
     for stored in incidents {

@@ -10,11 +10,11 @@ use crate::report::Host;
 use crate::store::Stored;
 
 /// For a clock that is not synchronised. It is the error at which the kernel gives a clock up.
-pub const ASSUMED_ERROR: SignedDuration = SignedDuration::from_secs(16);
+pub(crate) const ASSUMED_ERROR: SignedDuration = SignedDuration::from_secs(16);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Basis {
+pub(crate) enum Basis {
     OnlyIncident,
     /// All were recorded on one kernel.
     OneClock,
@@ -25,7 +25,7 @@ pub enum Basis {
     TooClose,
 }
 
-pub struct Order<'a> {
+pub(crate) struct Order<'a> {
     pub basis: Basis,
     /// Those that may have been first, in order of time: one, unless the basis is `TooClose`.
     pub first: Vec<&'a Stored>,
@@ -34,7 +34,7 @@ pub struct Order<'a> {
 }
 
 /// How far the clocks of two hosts may be apart.
-pub fn uncertainty(one: &Host, other: &Host) -> SignedDuration {
+pub(crate) fn uncertainty(one: &Host, other: &Host) -> SignedDuration {
     if one.shares_clock_with(other) { SignedDuration::ZERO } else { error(one) + error(other) }
 }
 
@@ -49,7 +49,7 @@ fn lead(earlier: &Stored, later: &Stored) -> SignedDuration {
 }
 
 impl<'a> Run<'a> {
-    pub fn order(&self) -> Order<'a> {
+    pub(crate) fn order(&self) -> Order<'a> {
         let open = self.not_preceded();
         let is_own = |it: &&Stored| it.summary.job.as_ref().is_none_or(|job| job.follows.is_none());
         let own: Vec<_> = open.iter().copied().filter(is_own).collect();

@@ -8,7 +8,7 @@ use crate::store::Summary;
 const HOUR: i64 = 3_600_000;
 
 /// Rank `rank` of 4, alone on `host`, whose clock is good to 5 ms. Its times are in milliseconds.
-pub fn failure(host: &str, rank: u32, started: i64, failed: i64) -> Stored {
+pub(crate) fn failure(host: &str, rank: u32, started: i64, failed: i64) -> Stored {
     let mut summary = Summary::from(build::worker_abort());
     let [started, time] =
         [started, failed].map(|it| summary.time + SignedDuration::from_millis(it));
@@ -27,16 +27,16 @@ pub fn failure(host: &str, rank: u32, started: i64, failed: i64) -> Stored {
 }
 
 impl Stored {
-    pub fn in_job(mut self, change: impl FnOnce(&mut Job)) -> Self {
+    pub(crate) fn in_job(mut self, change: impl FnOnce(&mut Job)) -> Self {
         change(self.summary.job.as_mut().unwrap());
         self
     }
 
-    pub fn following(self, trigger: Trigger) -> Self {
+    pub(crate) fn following(self, trigger: Trigger) -> Self {
         self.in_job(|job| job.follows = Some(trigger))
     }
 
-    pub fn unsynchronised(mut self) -> Self {
+    pub(crate) fn unsynchronised(mut self) -> Self {
         self.summary.host.clock_error_ns = None;
         self
     }

@@ -10,7 +10,7 @@ use crate::views::wording::who::{self, Names};
 
 const ROWS: usize = 4;
 
-pub fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
+pub(crate) fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
     if report.fallout.is_empty() {
         return;
     }

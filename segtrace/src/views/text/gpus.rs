@@ -6,7 +6,7 @@ use crate::report::Report;
 use crate::views::wording::gpus::{self, details, devices, versions};
 use crate::views::wording::who::Names;
 
-pub fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
+pub(crate) fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
     if let Some(gpus) = if options.full { report.gpus.as_ref() } else { gpus::used(report) } {
         page.blank();
         page.paragraph(Line::of(STRONG, "GPUs: "), PLAIN, &devices(gpus));

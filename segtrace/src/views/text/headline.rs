@@ -6,7 +6,7 @@ use crate::report::{Report, Verdict};
 use crate::views::wording::verdict::{headline, hedge, last_words};
 use crate::views::wording::who;
 
-pub fn write(page: &mut Page, report: &Report, options: &Options) {
+pub(crate) fn write(page: &mut Page, report: &Report, options: &Options) {
     page.paragraph(Line::default(), FAILURE, &headline(report));
     let place = format!("on {}, {}: ", report.host.name, report.time.strftime("%Y-%m-%d"));
     let room = if options.full { usize::MAX } else { WIDTH.saturating_sub(width(&place)) };
@@ -26,7 +26,7 @@ pub fn write(page: &mut Page, report: &Report, options: &Options) {
 }
 
 /// What the verdict has gained since `told` was printed.
-pub fn write_news(page: &mut Page, report: &Report, told: &Verdict) {
+pub(crate) fn write_news(page: &mut Page, report: &Report, told: &Verdict) {
     let verdict = &report.verdict;
     if verdict.summary != told.summary {
         page.blank();

@@ -11,7 +11,7 @@ use crate::views::wording::hottest::{self, Row};
 use crate::views::wording::who;
 
 /// Colour is always written; wrap the writer in `anstream` to keep it to terminals.
-pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut page = Page::default();
     match &report.profile {
         Some(profile) => {

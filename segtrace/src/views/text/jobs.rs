@@ -19,7 +19,7 @@ const OFFSET_WIDTH: usize = 9;
 
 /// One run of a distributed job. This is also what `list --json` prints.
 #[derive(Debug, Serialize)]
-pub struct FailedJob<'a> {
+pub(crate) struct FailedJob<'a> {
     slurm: Option<&'a str>,
     rendezvous: Option<&'a str>,
     run_id: Option<&'a str>,
@@ -55,7 +55,7 @@ struct Member<'a> {
 }
 
 /// Leaves out a job of which there is nothing to tell that its one report does not.
-pub fn find(incidents: &[Stored]) -> Vec<FailedJob<'_>> {
+pub(crate) fn find(incidents: &[Stored]) -> Vec<FailedJob<'_>> {
     let reaches_further = |run: &&Run| {
         run.incidents.len() > 1
             || run.job.follows == Some(Trigger::LostPeer)
@@ -220,7 +220,7 @@ impl<'a> FailedJob<'a> {
     }
 }
 
-pub fn write(jobs: &[FailedJob], options: Options, page: &mut Page) {
+pub(crate) fn write(jobs: &[FailedJob], options: Options, page: &mut Page) {
     let older = if options.all { 0 } else { jobs.len().saturating_sub(LISTED_JOBS) };
     if older > 0 {
         let jobs = units::counted(older, "older distributed job");

@@ -18,13 +18,13 @@ const LISTED_IDS: usize = 3;
 
 /// What `list --json` prints.
 #[derive(Debug, Serialize)]
-pub struct Overview<'a> {
+pub(crate) struct Overview<'a> {
     crashes: Vec<Crash<'a>>,
     jobs: Vec<FailedJob<'a>>,
 }
 
 /// Groups incidents that are in order of time. What happened last comes last.
-pub fn group(incidents: &[Stored]) -> Overview<'_> {
+pub(crate) fn group(incidents: &[Stored]) -> Overview<'_> {
     Overview { crashes: crashes(incidents), jobs: jobs::find(incidents) }
 }
 
@@ -65,7 +65,7 @@ pub(super) struct Incident<'a> {
 }
 
 impl<'a> Incident<'a> {
-    pub fn new(Stored { path, summary }: &'a Stored) -> Self {
+    pub(crate) fn new(Stored { path, summary }: &'a Stored) -> Self {
         let Summary { ref id, time, ref host, cpu, pid, rank, ref name, ref cmdline, .. } =
             *summary;
         let path = path.display().to_string();
@@ -73,7 +73,7 @@ impl<'a> Incident<'a> {
     }
 
     /// What to give `show`.
-    pub fn name(&self, options: Options) -> &str {
+    pub(crate) fn name(&self, options: Options) -> &str {
         if options.paths { &self.path } else { self.id }
     }
 }
@@ -119,14 +119,14 @@ fn crashes<'a>(incidents: &'a [Stored]) -> Vec<Crash<'a>> {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     /// Every incident of each crash, not just the newest.
     pub all: bool,
     /// Name incidents by path, since `show` finds an id only in the output folder.
     pub paths: bool,
 }
 
-pub fn write(overview: &Overview, options: Options, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(overview: &Overview, options: Options, out: &mut dyn Write) -> io::Result<()> {
     let Overview { crashes, jobs } = overview;
     let mut page = Page::default();
     for crash in crashes {

@@ -5,9 +5,9 @@
 mod fallout;
 mod gpus;
 mod headline;
-pub mod hottest;
+pub(crate) mod hottest;
 mod jobs;
-pub mod listing;
+pub(crate) mod listing;
 mod page;
 mod patterns;
 mod running;
@@ -26,20 +26,24 @@ use super::wording::{self, who};
 use crate::report::{Report, Verdict};
 
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub(crate) struct Options {
     /// Every frame and event, whole names and paths, and the registers.
     pub full: bool,
     /// The stack of every thread that has one, not just the failing thread's.
     pub all_threads: bool,
 }
 
-pub fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     write_origin(report, options, out)?;
     write_aftermath(report, options, out)
 }
 
 /// What is known as soon as the origin has failed: the headline, the verdict and the stacks.
-pub fn write_origin(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_origin(
+    report: &Report,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut page = Page::default();
     headline::write(&mut page, report, options);
     threads::write(&mut page, &report.origin, options);
@@ -47,14 +51,18 @@ pub fn write_origin(report: &Report, options: &Options, out: &mut dyn Write) -> 
 }
 
 /// For a reader who has seen `told`: the evidence that has arisen since.
-pub fn write_news(report: &Report, told: &Verdict, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_news(report: &Report, told: &Verdict, out: &mut dyn Write) -> io::Result<()> {
     let mut page = Page::default();
     headline::write_news(&mut page, report, told);
     page.write_to(out)
 }
 
 /// The rest: the fallout, the last seconds, and what limits the report.
-pub fn write_aftermath(report: &Report, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_aftermath(
+    report: &Report,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let mut page = Page::default();
     let names = who::Names::new(report);
     fallout::write(&mut page, report, &names, options);
@@ -66,7 +74,7 @@ pub fn write_aftermath(report: &Report, options: &Options, out: &mut dyn Write) 
 }
 
 /// The closing lines, which say where the incident's folder is.
-pub fn write_location(folder: &Path, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_location(folder: &Path, out: &mut dyn Write) -> io::Result<()> {
     let mut page = Page::default();
     page.blank();
     page.push(Line::of(PLAIN, format!("Saved in {}", folder.display())));

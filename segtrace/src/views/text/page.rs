@@ -7,20 +7,20 @@ use textwrap::WordSplitter;
 use textwrap::core::display_width;
 
 use crate::views::inert;
-pub use crate::views::wording::fit::{keep_end, keep_start};
+pub(crate) use crate::views::wording::fit::{keep_end, keep_start};
 
-pub const WIDTH: usize = 100;
+pub(crate) const WIDTH: usize = 100;
 
-pub const PLAIN: Style = Style::new();
-pub const STRONG: Style = Style::new().bold();
-pub const FAINT: Style = Style::new().dimmed();
-pub const FAILURE: Style = AnsiColor::Red.on_default().bold();
-pub const NOTE: Style = AnsiColor::Yellow.on_default();
-pub const ADVICE: Style = AnsiColor::Green.on_default().bold();
-pub const PYTHON: Style = AnsiColor::Cyan.on_default();
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const FAILURE: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const NOTE: Style = AnsiColor::Yellow.on_default();
+pub(crate) const ADVICE: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const PYTHON: Style = AnsiColor::Cyan.on_default();
 
 #[derive(Clone, Default)]
-pub struct Line {
+pub(crate) struct Line {
     text: String,
     width: usize,
     /// Padding that is written only if something follows it.
@@ -28,15 +28,15 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn of(style: Style, text: impl AsRef<str>) -> Self {
+    pub(crate) fn of(style: Style, text: impl AsRef<str>) -> Self {
         Self::default().add(style, text)
     }
 
-    pub fn indented(columns: usize) -> Self {
+    pub(crate) fn indented(columns: usize) -> Self {
         Self::default().pad_to(columns)
     }
 
-    pub fn add(mut self, style: Style, text: impl AsRef<str>) -> Self {
+    pub(crate) fn add(mut self, style: Style, text: impl AsRef<str>) -> Self {
         let text = inert(text.as_ref());
         if !text.is_empty() {
             let padding = " ".repeat(std::mem::take(&mut self.pending));
@@ -46,36 +46,36 @@ impl Line {
         self
     }
 
-    pub fn pad_to(mut self, column: usize) -> Self {
+    pub(crate) fn pad_to(mut self, column: usize) -> Self {
         self.pending += column.saturating_sub(self.width);
         self.width = self.width.max(column);
         self
     }
 
     /// Adds `text` as a column of at least `width`, and the gap after it.
-    pub fn cell(self, style: Style, text: impl AsRef<str>, width: usize) -> Self {
+    pub(crate) fn cell(self, style: Style, text: impl AsRef<str>, width: usize) -> Self {
         let end = self.width + width.max(self::width(text.as_ref())) + 2;
         self.add(style, text).pad_to(end)
     }
 }
 
 #[derive(Default)]
-pub struct Page {
+pub(crate) struct Page {
     text: String,
 }
 
 impl Page {
-    pub fn push(&mut self, line: Line) {
+    pub(crate) fn push(&mut self, line: Line) {
         self.text += &line.text;
         self.text.push('\n');
     }
 
-    pub fn blank(&mut self) {
+    pub(crate) fn blank(&mut self) {
         self.push(Line::default());
     }
 
     /// Wraps `text` after `start`. Long words stay whole, so that a path can be copied.
-    pub fn paragraph(&mut self, mut start: Line, style: Style, text: &str) {
+    pub(crate) fn paragraph(&mut self, mut start: Line, style: Style, text: &str) {
         let indent = start.width;
         let options = textwrap::Options::new(WIDTH.saturating_sub(indent).max(20))
             .break_words(false)
@@ -87,16 +87,16 @@ impl Page {
     }
 
     /// One write, so that the job's own output cannot land in the middle of a line.
-    pub fn write_to(self, out: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn write_to(self, out: &mut dyn Write) -> io::Result<()> {
         out.write_all(self.text.as_bytes())
     }
 }
 
 /// The columns that `text` will take.
-pub fn width(text: &str) -> usize {
+pub(crate) fn width(text: &str) -> usize {
     display_width(&inert(text))
 }
 
-pub fn widest<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
+pub(crate) fn widest<'a>(texts: impl IntoIterator<Item = &'a String>) -> usize {
     texts.into_iter().map(|text| width(text)).max().unwrap_or(0)
 }

@@ -12,7 +12,7 @@ use crate::views::{group_by, units};
 const SCATTERED_FROM: usize = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Pattern {
+pub(crate) struct Pattern {
     pub kind: Kind,
     pub text: String,
     /// The crashes that it is made of.
@@ -22,7 +22,7 @@ pub struct Pattern {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub(crate) enum Kind {
     SamePlace,
     ScatteredInProgram,
     ScatteredOnHost,
@@ -31,7 +31,7 @@ pub enum Kind {
 /// Each incident comes with its signature.
 type Seen<'a> = (&'a str, &'a Summary);
 
-pub fn find(incidents: &[Seen]) -> Vec<Pattern> {
+pub(crate) fn find(incidents: &[Seen]) -> Vec<Pattern> {
     let mut patterns = Vec::new();
     let (mut wild, mut local) = (Vec::<Seen>::new(), Vec::<Seen>::new());
     for (_, crash) in group_by(incidents.iter().copied(), |(signature, _)| *signature) {

@@ -10,7 +10,7 @@ use crate::views::wording::who::Names;
 
 const ROWS: usize = 3;
 
-pub fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
+pub(crate) fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
     let Some(profile) = &report.profile else { return };
     let thread_names = ThreadNames::new(report);
     let everyone = options.full || options.all_threads;

@@ -31,7 +31,7 @@ struct Cells {
 }
 
 /// `faulted`: the thread's innermost frames are where the process failed.
-pub fn write(page: &mut Page, thread: &Thread, faulted: bool, options: &Options) {
+pub(crate) fn write(page: &mut Page, thread: &Thread, faulted: bool, options: &Options) {
     let rows = match options.full {
         true => cells(&thread.frames, options),
         false => cells(&without_plumbing(&thread.frames, faulted), options),

@@ -8,7 +8,7 @@ use crate::views::{group_by, names, units};
 
 const CONTEXT_FRAMES: usize = 4;
 
-pub fn write(page: &mut Page, process: &Process, options: &Options) {
+pub(crate) fn write(page: &mut Page, process: &Process, options: &Options) {
     page.blank();
     let Some((failing, others)) = process.threads.split_first() else {
         return page.push(Line::of(NOTE, threads::NO_STACKS));

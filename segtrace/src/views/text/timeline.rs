@@ -9,7 +9,7 @@ use crate::views::wording::{self, Row, Tone, bursts};
 
 const ROWS: usize = 9;
 
-pub fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
+pub(crate) fn write(page: &mut Page, report: &Report, names: &Names, options: &Options) {
     let (rows, hidden) = if options.full {
         (report.timeline.iter().map(|event| Row::of(event, names)).collect(), 0)
     } else {
@@ -28,7 +28,7 @@ pub fn write(page: &mut Page, report: &Report, names: &Names, options: &Options)
     }
 }
 
-pub fn write_rows(page: &mut Page, rows: &[Row]) {
+pub(crate) fn write_rows(page: &mut Page, rows: &[Row]) {
     let times: Vec<_> = rows.iter().map(Row::when).collect();
     let (time_width, who_width) = (widest(&times), widest(rows.iter().map(|row| &row.who)));
     for (row, time) in rows.iter().zip(times) {

@@ -31,7 +31,7 @@ enum Grain {
 }
 
 /// At most `limit` rows in order of time, and how many events found no room in them.
-pub fn fold(report: &Report, names: &Names, limit: usize) -> (Vec<Row>, usize) {
+pub(crate) fn fold(report: &Report, names: &Names, limit: usize) -> (Vec<Row>, usize) {
     let events = worth_telling(report);
     let mut groups = Vec::new();
     for grain in [Grain::RareEventsApart, Grain::ByGroup, Grain::OriginAndRest] {

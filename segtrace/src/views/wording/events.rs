@@ -9,7 +9,7 @@ use crate::views::units;
 
 /// How much of an event to tell.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Depth {
+pub(crate) enum Depth {
     /// Only what like events share: no sizes, addresses, peers or durations.
     Gist,
     Brief,
@@ -26,7 +26,7 @@ impl Depth {
     }
 }
 
-pub fn describe(event: &Event, names: &Names, depth: Depth) -> String {
+pub(crate) fn describe(event: &Event, names: &Names, depth: Depth) -> String {
     match &event.detail {
         Detail::Fork { .. } if depth == Depth::Gist => "forked".to_owned(),
         Detail::Fork { child_pid } => format!("forked {}", names.one(*child_pid)),
@@ -52,7 +52,7 @@ pub fn describe(event: &Event, names: &Names, depth: Depth) -> String {
     }
 }
 
-pub fn ending(status: Option<u8>, signal: Option<&str>) -> String {
+pub(crate) fn ending(status: Option<u8>, signal: Option<&str>) -> String {
     match (signal, status) {
         (Some(signal), _) => format!("died of {signal}"),
         (None, Some(status)) => format!("exited with status {status}"),
@@ -61,7 +61,7 @@ pub fn ending(status: Option<u8>, signal: Option<&str>) -> String {
 }
 
 /// Whether something went wrong, or never finished.
-pub fn is_failure(detail: &Detail) -> bool {
+pub(crate) fn is_failure(detail: &Detail) -> bool {
     match detail {
         Detail::Exit { status, .. } => *status != Some(0),
         Detail::Shm(shm) => shm.error.is_some(),

@@ -8,12 +8,12 @@ use super::{Row, Tone};
 use crate::report::{Process, Report, Sender};
 use crate::views::{group_by, units};
 
-pub fn heading(report: &Report) -> String {
+pub(crate) fn heading(report: &Report) -> String {
     format!("Fallout: {} ended afterwards", units::counted(report.fallout.len(), "other process"))
 }
 
 /// At most `limit` rows, or else one for each process; and how many processes found no room.
-pub fn rows(report: &Report, names: &Names, limit: Option<usize>) -> (Vec<Row>, usize) {
+pub(crate) fn rows(report: &Report, names: &Names, limit: Option<usize>) -> (Vec<Row>, usize) {
     let mut groups = group_by(&report.fallout, |process| {
         let who = (limit.is_none().then_some(process.pid), Some(names.group(process.pid)));
         (who, fate(process, |sender| names.sender(sender, process.pid)))
@@ -44,12 +44,12 @@ pub fn rows(report: &Report, names: &Names, limit: Option<usize>) -> (Vec<Row>, 
     (rows.collect(), hidden)
 }
 
-pub fn end_time(process: &Process) -> Option<i64> {
+pub(crate) fn end_time(process: &Process) -> Option<i64> {
     process.exit.as_ref().map(|exit| exit.time_ns).or(process.failed_ns)
 }
 
 /// `name` says what to call the sender of a signal.
-pub fn fate(process: &Process, name: impl Fn(&Sender) -> String) -> String {
+pub(crate) fn fate(process: &Process, name: impl Fn(&Sender) -> String) -> String {
     let (status, fatal) = match &process.exit {
         Some(exit) => (exit.status, exit.signal.as_deref()),
         None => (None, process.signal.as_deref()),

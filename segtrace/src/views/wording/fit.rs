@@ -5,7 +5,7 @@ use textwrap::core::display_width;
 use crate::views::inert;
 
 /// `text` in at most `columns`, losing its end.
-pub fn keep_start(text: &str, columns: usize) -> String {
+pub(crate) fn keep_start(text: &str, columns: usize) -> String {
     let text = inert(text);
     if display_width(&text) <= columns {
         return text.into_owned();
@@ -14,7 +14,7 @@ pub fn keep_start(text: &str, columns: usize) -> String {
 }
 
 /// `text` in at most `columns`, losing its start: whole scopes or folders, where it has any.
-pub fn keep_end(text: &str, columns: usize) -> String {
+pub(crate) fn keep_end(text: &str, columns: usize) -> String {
     let text = inert(text);
     if display_width(&text) <= columns {
         return text.into_owned();

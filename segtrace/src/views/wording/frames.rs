@@ -7,17 +7,17 @@ use crate::report::{FoundBy, Frame, FrameKind};
 use crate::views::names;
 
 /// Stands before a frame that is `after_gap`.
-pub const GAP: &str = "… frames that were not recorded";
+pub(crate) const GAP: &str = "… frames that were not recorded";
 
 /// Frames that repeat.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Cycle {
+pub(crate) struct Cycle {
     pub frames: Range<usize>,
     pub repeat: u32,
 }
 
 /// Where the cycles lie, cut to the frames that exist and so that none overlaps the next.
-pub fn cycles(frames: &[Frame]) -> Vec<Cycle> {
+pub(crate) fn cycles(frames: &[Frame]) -> Vec<Cycle> {
     let mut cycles: Vec<Cycle> = Vec::new();
     for (start, frame) in frames.iter().enumerate() {
         let Some(repeat @ 2..) = frame.repeat else { continue };
@@ -31,13 +31,13 @@ pub fn cycles(frames: &[Frame]) -> Vec<Cycle> {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Row {
+pub(crate) enum Row {
     Frame(usize),
     Hidden(Range<usize>),
 }
 
 /// The rows of a stack, at most `limit` of them.
-pub fn select(frames: &[Frame], cycles: &[Cycle], limit: usize) -> Vec<Row> {
+pub(crate) fn select(frames: &[Frame], cycles: &[Cycle], limit: usize) -> Vec<Row> {
     if frames.len() <= limit {
         return (0..frames.len()).map(Row::Frame).collect();
     }
@@ -93,7 +93,7 @@ fn rows(kept: &BTreeSet<usize>, length: usize) -> Vec<Row> {
 }
 
 /// The module, then the file and line, as far as they are known.
-pub fn place(frame: &Frame, full: bool) -> String {
+pub(crate) fn place(frame: &Frame, full: bool) -> String {
     let mut parts = Vec::new();
     match (&frame.module, frame.offset) {
         (Some(module), Some(offset)) if full => parts.push(format!("{module}+{offset}")),

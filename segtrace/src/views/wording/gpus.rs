@@ -8,12 +8,12 @@ use crate::report::{Detail, GpuLibrary, Gpus, Report, Thread};
 use crate::views::{group_by, units};
 
 /// The host's GPUs, if the job had to do with them.
-pub fn used(report: &Report) -> Option<&Gpus> {
+pub(crate) fn used(report: &Report) -> Option<&Gpus> {
     report.gpus.as_ref().filter(|gpus| !gpus.libraries.is_empty() || report.origin.gpu.is_some())
 }
 
 /// `8 × NVIDIA H100 (80 GiB); driver 550.54.15, for CUDA up to 12.4`
-pub fn devices(gpus: &Gpus) -> String {
+pub(crate) fn devices(gpus: &Gpus) -> String {
     let alike = group_by(&gpus.devices, |device| (&device.name, device.memory_bytes.get()));
     let counts = alike.iter().map(|((name, memory), devices)| {
         format!("{} × {name} ({})", devices.len(), units::bytes(*memory))
@@ -23,7 +23,7 @@ pub fn devices(gpus: &Gpus) -> String {
 }
 
 /// `CUDA runtime 12.4, cuDNN 9.1.0`
-pub fn versions(libraries: &[GpuLibrary]) -> String {
+pub(crate) fn versions(libraries: &[GpuLibrary]) -> String {
     let kinds =
         group_by(libraries, |library| library.kind.title()).into_iter().map(|(kind, libraries)| {
             let has_own_file = libraries.iter().any(|library| !library.linked_in);
@@ -40,7 +40,7 @@ pub fn versions(libraries: &[GpuLibrary]) -> String {
 }
 
 /// A line for each device and each library.
-pub fn details(gpus: &Gpus) -> impl Iterator<Item = String> {
+pub(crate) fn details(gpus: &Gpus) -> impl Iterator<Item = String> {
     let devices =
         gpus.devices.iter().map(|it| format!("{} {} {}", it.pci_address, it.uuid, it.name));
     devices.chain(gpus.libraries.iter().map(|library| {
@@ -51,7 +51,7 @@ pub fn details(gpus: &Gpus) -> impl Iterator<Item = String> {
 }
 
 /// What the origin had allocated: `768 MiB of GPU memory`.
-pub fn held(report: &Report) -> Option<String> {
+pub(crate) fn held(report: &Report) -> Option<String> {
     let gpu = report.origin.gpu.as_ref().filter(|gpu| !gpu.outstanding_bytes.is_empty())?;
     let amounts = (gpu.outstanding_bytes.iter())
         .map(|(memory, bytes)| format!("{} of {}", units::bytes(bytes.get()), memory.title()));
@@ -60,7 +60,7 @@ pub fn held(report: &Report) -> Option<String> {
 }
 
 /// Each call that has a stack, with a heading.
-pub fn stacks<'a>(report: &'a Report, names: &Names) -> Vec<(String, &'a Thread)> {
+pub(crate) fn stacks<'a>(report: &'a Report, names: &Names) -> Vec<(String, &'a Thread)> {
     let stacks = report.timeline.iter().filter_map(|event| {
         let Detail::Cuda(call) = &event.detail else { return None };
         let thread = call.stack.as_deref()?;

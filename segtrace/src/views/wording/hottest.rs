@@ -13,7 +13,7 @@ const CALLER_ROWS: usize = 5;
 const HARDLY_BUSY: f64 = 0.1;
 
 /// `190 samples of 3 threads in 10 s at 19 Hz: 1.00 CPUs busy on average`
-pub fn summary(profile: &Profile) -> String {
+pub(crate) fn summary(profile: &Profile) -> String {
     let threads: HashSet<_> = profile.samples.iter().map(|it| (it.pid, it.tid)).collect();
     format!(
         "{} of {} in {} at {} Hz: {:.2} CPUs busy on average",
@@ -26,7 +26,7 @@ pub fn summary(profile: &Profile) -> String {
 }
 
 /// Why there is so little to see, if there is.
-pub fn idleness(profile: &Profile) -> Option<&'static str> {
+pub(crate) fn idleness(profile: &Profile) -> Option<&'static str> {
     (busy_cpus(profile) < HARDLY_BUSY).then_some(
         "The job was hardly on a CPU. Only running threads are sampled, so its time went to \
          waiting: for a GPU, for input, for a lock or for another process.",
@@ -38,7 +38,7 @@ fn busy_cpus(profile: &Profile) -> f64 {
 }
 
 /// A Python line or a native function.
-pub struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub frame: &'a Frame,
     /// Samples in which it is innermost; a Python line's include the native code that it called.
     pub own: usize,
@@ -48,7 +48,7 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     /// Its file and line, or its module.
-    pub fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         match (self.frame.kind, &self.frame.module) {
             (FrameKind::Python, _) => sampled::source_line(self.frame),
             (FrameKind::Native, Some(module)) if self.frame.function.is_some() => {
@@ -59,14 +59,14 @@ impl Row<'_> {
     }
 }
 
-pub fn title(kind: FrameKind) -> &'static str {
+pub(crate) fn title(kind: FrameKind) -> &'static str {
     match kind {
         FrameKind::Python => "Hottest Python lines",
         FrameKind::Native => "Hottest native functions",
     }
 }
 
-pub fn rows(profile: &Profile, kind: FrameKind) -> Vec<Row<'_>> {
+pub(crate) fn rows(profile: &Profile, kind: FrameKind) -> Vec<Row<'_>> {
     choose(rank(profile, kind), kind)
 }
 

@@ -1,23 +1,23 @@
 //! What the text and the HTML both say, and in which words. The layout is theirs.
 
-pub mod bursts;
-pub mod events;
-pub mod fallout;
-pub mod fit;
-pub mod frames;
-pub mod gpus;
-pub mod hottest;
-pub mod plumbing;
-pub mod running;
-pub mod threads;
-pub mod verdict;
-pub mod who;
+pub(crate) mod bursts;
+pub(crate) mod events;
+pub(crate) mod fallout;
+pub(crate) mod fit;
+pub(crate) mod frames;
+pub(crate) mod gpus;
+pub(crate) mod hottest;
+pub(crate) mod plumbing;
+pub(crate) mod running;
+pub(crate) mod threads;
+pub(crate) mod verdict;
+pub(crate) mod who;
 
 use super::units;
 use crate::report::{Event, Report};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tone {
+pub(crate) enum Tone {
     Plain,
     /// Something went wrong, or never finished.
     Trouble,
@@ -26,7 +26,7 @@ pub enum Tone {
 }
 
 /// When, who and what.
-pub struct Row {
+pub(crate) struct Row {
     /// The first and the last.
     pub times: Option<(i64, i64)>,
     pub who: String,
@@ -36,7 +36,7 @@ pub struct Row {
 
 impl Row {
     /// All that is known of one event.
-    pub fn of(event: &Event, names: &who::Names) -> Self {
+    pub(crate) fn of(event: &Event, names: &who::Names) -> Self {
         Self {
             times: Some((event.time_ns, event.time_ns)),
             who: names.one(event.pid),
@@ -46,7 +46,7 @@ impl Row {
     }
 
     /// `-2.0 s … -0.500 s`
-    pub fn when(&self) -> String {
+    pub(crate) fn when(&self) -> String {
         let Some((first, last)) = self.times else { return String::new() };
         let (first, last) = (units::offset(first), units::offset(last));
         if first == last { first } else { format!("{first} … {}", last.trim_start()) }
@@ -54,7 +54,7 @@ impl Row {
 }
 
 /// `Last 10 s`, and a remark on why it is no more.
-pub fn history(report: &Report) -> (String, &'static str) {
+pub(crate) fn history(report: &Report) -> (String, &'static str) {
     let last = |span: i64| format!("Last {}", units::duration(span.unsigned_abs()));
     match report.watched_since_ns {
         Some(since) if report.attached_late => (last(since), " (since segtrace attached)"),
@@ -65,7 +65,7 @@ pub fn history(report: &Report) -> (String, &'static str) {
 }
 
 /// `connects (1,204), samples (3)`
-pub fn losses(report: &Report) -> Option<String> {
+pub(crate) fn losses(report: &Report) -> Option<String> {
     let counts =
         report.lost.iter().map(|(what, count)| format!("{what} ({})", units::count(count.get())));
     counts.reduce(|all, next| all + ", " + &next)

@@ -8,7 +8,7 @@ use crate::views::names::{self, is_plumbing};
 const TELLING_REPEAT: u32 = 100;
 
 /// `faulted`: the innermost frames failed, and stay up to the code that called them.
-pub fn without_plumbing(frames: &[Frame], faulted: bool) -> Vec<Frame> {
+pub(crate) fn without_plumbing(frames: &[Frame], faulted: bool) -> Vec<Frame> {
     let mut shown = telling(&frames.iter().collect::<Vec<_>>(), faulted);
     let mut frames = frames.to_vec();
     for cycle in cycles(&frames) {
@@ -31,7 +31,7 @@ pub fn without_plumbing(frames: &[Frame], faulted: bool) -> Vec<Frame> {
 }
 
 /// For each frame, whether it tells the reader something. Cycles are not looked at.
-pub fn telling(frames: &[&Frame], faulted: bool) -> Vec<bool> {
+pub(crate) fn telling(frames: &[&Frame], faulted: bool) -> Vec<bool> {
     let is_runtime = |frame: &Frame| is_plumbing(frame) || names::is_in_c_library(frame);
     let failed = if faulted { frames.iter().take_while(|it| is_runtime(it)).count() } else { 0 };
     // Below the outermost Python frame there is often only the start of the thread.

@@ -12,7 +12,7 @@ use crate::views::{group_by, names, units};
 
 /// The samples of threads that are alike, or with `everyone` of each: the failing thread's first,
 /// then the busiest.
-pub fn groups<'a>(
+pub(crate) fn groups<'a>(
     report: &Report,
     profile: &'a Profile,
     names: &Names,
@@ -32,12 +32,12 @@ pub fn groups<'a>(
     groups.into_iter().map(|(_, samples)| samples).collect()
 }
 
-pub fn threads_of(samples: &[&Sample]) -> BTreeSet<(u32, u32)> {
+pub(crate) fn threads_of(samples: &[&Sample]) -> BTreeSet<(u32, u32)> {
     samples.iter().map(|sample| (sample.pid, sample.tid)).collect()
 }
 
 /// `python 4242`, `16 × pt_data_worker`, `thread 4250 (pt_autograd)` or `8 threads of python 4242`
-pub fn label(samples: &[&Sample], names: &Names, thread_names: &ThreadNames) -> String {
+pub(crate) fn label(samples: &[&Sample], names: &Names, thread_names: &ThreadNames) -> String {
     let threads = threads_of(samples);
     let processes = names.several(&threads.iter().map(|&(pid, _)| pid).collect());
     let text = match threads.first() {
@@ -54,7 +54,7 @@ pub fn label(samples: &[&Sample], names: &Names, thread_names: &ThreadNames) -> 
 }
 
 /// Where most of some samples were.
-pub struct Place<'a> {
+pub(crate) struct Place<'a> {
     pub percent: usize,
     /// The commonest Python line, the user's own if there is one.
     pub python: Option<&'a Frame>,
@@ -62,7 +62,7 @@ pub struct Place<'a> {
     pub function: Option<String>,
 }
 
-pub fn place<'a>(profile: &'a Profile, samples: &[&Sample]) -> Place<'a> {
+pub(crate) fn place<'a>(profile: &'a Profile, samples: &[&Sample]) -> Place<'a> {
     let python = |sample: &Sample| {
         let mut frames = profile.frames_of(sample.stack).filter(|f| f.kind == FrameKind::Python);
         frames.clone().find(|frame| !names::is_installed(frame)).or_else(|| frames.next())

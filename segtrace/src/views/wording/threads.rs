@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use crate::report::{Frame, FrameKind, Gil, Process, PythonState, Thread};
 use crate::views::{group_by, names, units};
 
-pub const NO_STACKS: &str = "No stacks were recorded.";
+pub(crate) const NO_STACKS: &str = "No stacks were recorded.";
 const LISTED_TIDS: usize = 6;
 
 /// A thread without Python frames, such as autograd's, works for a line that another one is at.
-pub fn gives_context(process: &Process, thread: &Thread) -> bool {
+pub(crate) fn gives_context(process: &Process, thread: &Thread) -> bool {
     let has_python = |thread: &Thread| thread.frames.iter().any(|it| it.kind == FrameKind::Python);
     let is_telling =
         thread.tid == process.pid || thread.python_state == Some(PythonState::HoldsGil);
@@ -17,7 +17,7 @@ pub fn gives_context(process: &Process, thread: &Thread) -> bool {
 }
 
 /// For threads that have the same stack.
-pub fn heading(process: &Process, threads: &[&Thread]) -> String {
+pub(crate) fn heading(process: &Process, threads: &[&Thread]) -> String {
     let label = |thread: &&Thread| {
         let name = match &thread.name {
             _ if thread.tid == process.pid => Some("main"),
@@ -51,13 +51,13 @@ fn without_gil(process: &Process) -> String {
 }
 
 /// `3 more threads could not be recorded`
-pub fn missing(process: &Process) -> Option<String> {
+pub(crate) fn missing(process: &Process) -> Option<String> {
     let missing = units::counted(process.missing_threads, "more thread");
     (process.missing_threads > 0).then(|| format!("{missing} could not be recorded"))
 }
 
 /// `stuck in the kernel, in nfs_wait: 4250, 4251`, for each such place.
-pub fn stuck(process: &Process) -> impl Iterator<Item = String> {
+pub(crate) fn stuck(process: &Process) -> impl Iterator<Item = String> {
     let places = group_by(&process.stuck_threads, |thread| thread.waiting_in.as_deref());
     places.into_iter().map(|(place, threads)| {
         let mut tids: Vec<_> =
@@ -69,7 +69,7 @@ pub fn stuck(process: &Process) -> impl Iterator<Item = String> {
 }
 
 /// Threads that have the same stack, the largest group first.
-pub fn by_stack<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> Vec<Vec<&'a Thread>> {
+pub(crate) fn by_stack<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> Vec<Vec<&'a Thread>> {
     let groups = largest_first(group_by(threads, |thread| shape(thread)));
     groups.into_iter().map(|(_, threads)| threads).collect()
 }
@@ -80,13 +80,13 @@ fn shape(thread: &Thread) -> impl std::hash::Hash + Eq {
     (frames.collect::<Vec<_>>(), &thread.notes)
 }
 
-pub fn largest_first<K, T>(mut groups: Vec<(K, Vec<T>)>) -> Vec<(K, Vec<T>)> {
+pub(crate) fn largest_first<K, T>(mut groups: Vec<(K, Vec<T>)>) -> Vec<(K, Vec<T>)> {
     groups.sort_by_key(|(_, members)| Reverse(members.len()));
     groups
 }
 
 /// The Python function that a thread was in, its call into the C library, or the code it was running.
-pub fn waiting_place(frames: &[Frame]) -> Option<String> {
+pub(crate) fn waiting_place(frames: &[Frame]) -> Option<String> {
     let depth = frames.iter().take_while(|frame| names::is_in_c_library(frame)).count();
     let (inside, callers) = frames.split_at(depth);
     if callers.first().is_some_and(names::is_plumbing)

@@ -4,7 +4,7 @@ use super::who;
 use crate::report::{Cause, Confidence, Process, Report, Verdict};
 use crate::views::units;
 
-pub fn headline(report: &Report) -> String {
+pub(crate) fn headline(report: &Report) -> String {
     let origin = &report.origin;
     let job_age = report.watched_since_ns.filter(|_| !report.attached_late);
     let age = origin
@@ -22,7 +22,7 @@ pub fn headline(report: &Report) -> String {
     )
 }
 
-pub fn fate(process: &Process) -> String {
+pub(crate) fn fate(process: &Process) -> String {
     match &process.signal {
         _ if process.out_of_memory.is_some() => "was killed by the OOM killer".to_owned(),
         Some(signal) if signal == "SIGKILL" => "was killed by SIGKILL".to_owned(),
@@ -36,7 +36,7 @@ pub fn fate(process: &Process) -> String {
 }
 
 /// What follows a summary that is not certain.
-pub fn hedge(verdict: &Verdict) -> &'static str {
+pub(crate) fn hedge(verdict: &Verdict) -> &'static str {
     match verdict.confidence {
         _ if verdict.cause == Cause::Unknown => "",
         Confidence::Certain => "",
@@ -46,7 +46,7 @@ pub fn hedge(verdict: &Verdict) -> &'static str {
 }
 
 /// What the process said as it aborted, unless the verdict quotes it already.
-pub fn last_words(report: &Report) -> Vec<String> {
+pub(crate) fn last_words(report: &Report) -> Vec<String> {
     let Some(fault) = &report.origin.fault else { return Vec::new() };
     let verdict = &report.verdict;
     let is_new = |words: &str| {

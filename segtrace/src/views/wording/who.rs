@@ -11,7 +11,7 @@ const NAME_WIDTH: usize = 15;
 const LISTED_RANKS: usize = 7;
 
 /// `python (pid 4242, rank 0)`
-pub fn introduce(process: &Process) -> String {
+pub(crate) fn introduce(process: &Process) -> String {
     let mut facts = vec![format!("pid {}", process.pid)];
     if process.in_container {
         facts.push(format!("{} in its container", process.ns_pid));
@@ -22,7 +22,7 @@ pub fn introduce(process: &Process) -> String {
 }
 
 /// A command line, quoted so that its arguments can be told apart.
-pub fn command(arguments: &[String]) -> String {
+pub(crate) fn command(arguments: &[String]) -> String {
     let quote = |argument: &String| {
         if argument.is_empty() || argument.contains(char::is_whitespace) {
             format!("'{argument}'")
@@ -34,7 +34,7 @@ pub fn command(arguments: &[String]) -> String {
 }
 
 /// The same without the folders of its paths, which leave no room for a script's name.
-pub fn short_command(arguments: &[String]) -> String {
+pub(crate) fn short_command(arguments: &[String]) -> String {
     let short = |word: &String| match word.starts_with('/') {
         true => names::file_name(word).to_owned(),
         false => word.clone(),
@@ -49,7 +49,7 @@ fn name(process: &Process) -> String {
 }
 
 /// `Slurm job 81234.0, torchrun job 7f3a`
-pub fn jobs(process: &Process) -> Option<String> {
+pub(crate) fn jobs(process: &Process) -> Option<String> {
     let jobs = [("Slurm", &process.slurm_job), ("torchrun", &process.torchrun_job)];
     let named =
         jobs.into_iter().filter_map(|(kind, id)| Some(format!("{kind} job {}", id.as_ref()?)));
@@ -68,7 +68,7 @@ fn kind(process: &Process) -> String {
 
 /// Processes that a reader thinks of as one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Group<'a> {
+pub(crate) enum Group<'a> {
     Origin,
     /// The origin's parent, which is the trainer if the origin is a worker.
     Parent,
@@ -78,13 +78,13 @@ pub enum Group<'a> {
     Rest,
 }
 
-pub struct Names<'a> {
+pub(crate) struct Names<'a> {
     report: &'a Report,
     processes: HashMap<u32, &'a Process>,
 }
 
 impl<'a> Names<'a> {
-    pub fn new(report: &'a Report) -> Self {
+    pub(crate) fn new(report: &'a Report) -> Self {
         let mut processes = HashMap::new();
         for process in report.processes() {
             processes.entry(process.pid).or_insert(process);
@@ -92,7 +92,7 @@ impl<'a> Names<'a> {
         Self { report, processes }
     }
 
-    pub fn group(&self, pid: u32) -> Group<'a> {
+    pub(crate) fn group(&self, pid: u32) -> Group<'a> {
         match self.processes.get(&pid) {
             _ if pid == self.report.origin.pid => Group::Origin,
             _ if pid == self.report.origin.parent_pid => Group::Parent,
@@ -104,7 +104,7 @@ impl<'a> Names<'a> {
     }
 
     /// `python 4242`, `launcher 4200` or `rank 1 (4243)`
-    pub fn one(&self, pid: u32) -> String {
+    pub(crate) fn one(&self, pid: u32) -> String {
         match self.processes.get(&pid) {
             Some(Process { role: Some(Role::Rank), rank: Some(rank), .. }) => {
                 format!("rank {rank} ({pid})")
@@ -115,7 +115,7 @@ impl<'a> Names<'a> {
     }
 
     /// `python 4242`, `16 × loader worker` or `17 processes`
-    pub fn several(&self, pids: &BTreeSet<u32>) -> String {
+    pub(crate) fn several(&self, pids: &BTreeSet<u32>) -> String {
         let names: BTreeSet<_> =
             pids.iter().map(|pid| self.processes.get(pid).map(|process| kind(process))).collect();
         let processes = pids.iter().filter_map(|pid| self.processes.get(pid));
@@ -134,7 +134,7 @@ impl<'a> Names<'a> {
     }
 
     /// Who sent a signal to `target`.
-    pub fn sender(&self, sender: &Sender, target: u32) -> String {
+    pub(crate) fn sender(&self, sender: &Sender, target: u32) -> String {
         let name = keep_start(&sender.name, NAME_WIDTH);
         let who = match sender.pid {
             Some(pid) if pid == target => return "itself".to_owned(),

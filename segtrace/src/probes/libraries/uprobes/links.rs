@@ -7,14 +7,14 @@ use std::time::Duration;
 use crate::sandbox::{OwnRights, Service, Worker};
 
 /// Dropping it detaches the probes, soon after.
-pub struct Links {
+pub(crate) struct Links {
     pub open: Vec<OwnedFd>,
     /// The kernel closes these one at a time, which for all of PyTorch's takes seconds.
     one_at_a_time: bool,
 }
 
 impl Links {
-    pub fn new(one_at_a_time: bool) -> Self {
+    pub(crate) fn new(one_at_a_time: bool) -> Self {
         Self { open: Vec::new(), one_at_a_time }
     }
 }

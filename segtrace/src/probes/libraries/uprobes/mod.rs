@@ -2,7 +2,7 @@
 //! the kernel, and the collector must be free for a death.
 
 pub(crate) mod file_systems;
-pub mod links;
+pub(crate) mod links;
 mod program;
 mod sys;
 
@@ -14,9 +14,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-pub use program::{Maps, Program};
+pub(crate) use program::{Maps, Program};
 use segtrace_common::{CallCookie, FileInfo};
-pub use sys::Probes;
+pub(crate) use sys::Probes;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::links::Links;
@@ -27,27 +27,27 @@ use crate::model::gpu::functions::Function;
 
 const FINISH_WITHIN: Duration = Duration::from_millis(500);
 
-pub struct Target {
+pub(crate) struct Target {
     pub file: Arc<OwnedFd>,
     pub info: FileInfo,
     pub symbols: GpuSymbols,
 }
 
 /// Each names a file by [`CallCookie::library`].
-pub enum Order {
+pub(crate) enum Order {
     Attach(u16, Target),
     Detach(u16),
     DetachFunction(u16, u8),
 }
 
-pub enum Warning {
+pub(crate) enum Warning {
     /// It concerns every file.
     Host(String),
     /// Why a file has no probes.
     Unprobed(u16, String),
 }
 
-pub struct Prober {
+pub(crate) struct Prober {
     orders: Option<mpsc::Sender<Order>>,
     /// The warnings of each order that is done.
     done: UnboundedReceiver<Vec<Warning>>,
@@ -58,7 +58,7 @@ pub struct Prober {
 }
 
 impl Prober {
-    pub fn start(maps: Maps) -> Result<Self> {
+    pub(crate) fn start(maps: Maps) -> Result<Self> {
         let (orders, inbox) = mpsc::channel();
         let (report, done) = unbounded_channel();
         let (alive, ended) = mpsc::channel();
@@ -76,17 +76,17 @@ impl Prober {
         Ok(Self { orders: Some(orders), done, pending: 0, ended, used: false })
     }
 
-    pub fn order(&mut self, order: Order) {
+    pub(crate) fn order(&mut self, order: Order) {
         self.used = true;
         self.pending += usize::from(self.orders.as_ref().is_some_and(|to| to.send(order).is_ok()));
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.pending == 0
     }
 
     /// Waits for an order to be done, and gives its warnings. Safe to cancel.
-    pub async fn next(&mut self) -> Vec<Warning> {
+    pub(crate) async fn next(&mut self) -> Vec<Warning> {
         let Some(warnings) = self.done.recv().await else { return std::future::pending().await };
         self.pending -= 1;
         warnings

@@ -15,14 +15,14 @@ use crate::probes::kernel::{self, Kernel};
 const NAME: &str = "call";
 
 /// What the program shares with the other hooks.
-pub struct Maps {
+pub(crate) struct Maps {
     by_name: HashMap<String, OwnedFd>,
     /// The one that the settings in those maps go with.
     object: kernel::Object,
 }
 
 impl Maps {
-    pub fn of(kernel: &Kernel) -> Result<Self> {
+    pub(crate) fn of(kernel: &Kernel) -> Result<Self> {
         let maps = kernel.ebpf.maps().filter_map(|(name, map)| match map {
             Map::Array(data)
             | Map::HashMap(data)
@@ -39,14 +39,14 @@ impl Maps {
     }
 }
 
-pub struct Program {
+pub(crate) struct Program {
     loaded: OwnedFd,
     /// One link can hold all of a file's probes.
     multi: bool,
 }
 
 impl Program {
-    pub fn load(maps: &Maps) -> Result<Self> {
+    pub(crate) fn load(maps: &Maps) -> Result<Self> {
         ensure!(!kernel::is_left_out("uprobes"), "SEGTRACE_WITHOUT_HOOKS names uprobes");
         let mut object = Object::parse(bytemuck::cast_slice(&maps.object.words()))?;
         let features = aya::features();
@@ -74,11 +74,11 @@ impl Program {
         Ok(Self { loaded, multi })
     }
 
-    pub fn no_links(&self) -> Links {
+    pub(crate) fn no_links(&self) -> Links {
         Links::new(!self.multi)
     }
 
-    pub fn attach(&self, probes: &Probes<'_>, links: &mut Links) -> Result<()> {
+    pub(crate) fn attach(&self, probes: &Probes<'_>, links: &mut Links) -> Result<()> {
         match self.multi {
             _ if probes.offsets.is_empty() => {}
             true => links.open.push(sys::link_all(self.loaded.as_fd(), probes)?),

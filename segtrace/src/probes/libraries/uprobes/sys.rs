@@ -18,7 +18,7 @@ use crate::probes::kernel::sys::{blank, bpf, event_source, open_probe};
 const PERF_RETURN: u64 = 1;
 
 /// Probes of one kind on one file.
-pub struct Probes<'a> {
+pub(crate) struct Probes<'a> {
     pub path: &'a CStr,
     pub offsets: &'a [u64],
     /// One for each offset.
@@ -29,13 +29,13 @@ pub struct Probes<'a> {
 }
 
 /// The types of a program's functions, without which the verifier cannot check each only once.
-pub struct FunctionTypes<'a> {
+pub(crate) struct FunctionTypes<'a> {
     pub btf: BorrowedFd<'a>,
     pub records: &'a [u8],
     pub record_size: usize,
 }
 
-pub fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
+pub(crate) fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
     let mut attributes = blank();
     attributes.__bindgen_anon_7.btf = bytes.as_ptr() as u64;
     attributes.__bindgen_anon_7.btf_size = bytes.len() as u32;
@@ -44,7 +44,7 @@ pub fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
 }
 
 /// With `multi`, for [`link_all`]; without, for [`link_each`].
-pub fn load_program(
+pub(crate) fn load_program(
     instructions: &[bpf_insn],
     types: Option<FunctionTypes<'_>>,
     multi: bool,
@@ -68,7 +68,7 @@ pub fn load_program(
 }
 
 /// One link for all the probes, since Linux 6.6.
-pub fn link_all(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<OwnedFd> {
+pub(crate) fn link_all(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<OwnedFd> {
     let mut attributes = blank();
     // SAFETY: zeros are a valid value of every variant.
     let link = unsafe { &mut attributes.link_create };
@@ -87,7 +87,7 @@ pub fn link_all(program: BorrowedFd<'_>, probes: &Probes<'_>) -> io::Result<Owne
 }
 
 /// Adds a link for each probe to `links`, also if a later one fails.
-pub fn link_each(
+pub(crate) fn link_each(
     program: BorrowedFd<'_>,
     probes: &Probes<'_>,
     links: &mut Vec<OwnedFd>,

@@ -14,7 +14,7 @@ use crate::stacks::unwind::{Gap, PhysicalFrame};
 const BETWEEN_FRAMES_DEPTH: usize = 3;
 
 /// What the merge needs to know of the native stack.
-pub struct Native<'a> {
+pub(crate) struct Native<'a> {
     pub frames: &'a [PhysicalFrame],
     /// Which of `frames` are the evaluator's.
     pub evaluators: &'a [usize],
@@ -33,7 +33,7 @@ enum Place {
 }
 
 /// `stack` has an entry for each of `native.frames`.
-pub fn merge(stack: &mut NamedStack, native: &Native, python: PythonStack) {
+pub(crate) fn merge(stack: &mut NamedStack, native: &Native, python: PythonStack) {
     let places = match python.anchored {
         true => by_address(native, &python),
         false => by_count(native, python.calls.len(), python.complete),
