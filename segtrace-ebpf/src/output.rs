@@ -117,11 +117,12 @@ pub fn count_loss(loss: Loss) {
         // SAFETY: the pointer is to a whole counter.
         unsafe { core::arch::asm!("lock *(u64 *)({} + 0) += {}", in(reg) count, in(reg) 1_u64) };
     }
-    let process = (bpf_get_current_pid_tgid() >> 32) as u32;
-    if PROCESS_LOSSES.get_ptr(&process).is_none() {
-        _ = PROCESS_LOSSES.insert(&process, &NO_LOSSES, BPF_NOEXIST.into());
+    // By reference, so that neither is copied on the stack.
+    let (process, none) = (&((bpf_get_current_pid_tgid() >> 32) as u32), &NO_LOSSES);
+    if PROCESS_LOSSES.get_ptr(process).is_none() {
+        _ = PROCESS_LOSSES.insert(process, none, BPF_NOEXIST.into());
     }
-    if let Some(losses) = PROCESS_LOSSES.get_ptr_mut(&process) {
+    if let Some(losses) = PROCESS_LOSSES.get_ptr_mut(process) {
         // SAFETY: the map is preallocated. Threads that race here lose a count at worst.
         let losses = unsafe { &mut *losses };
         losses.counts[loss as usize] += 1;
