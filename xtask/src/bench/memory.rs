@@ -37,7 +37,9 @@ fn measure(bench: &Bench) -> Result<bool> {
     segtrace.wait_until(|segtrace| {
         reporting = reporting.max(anonymous_mb(segtrace));
         let output = segtrace.output();
-        output.lines().any(|it| it.starts_with("Saved") && it.contains(&format!("-{}-", job.pid())))
+        output
+            .lines()
+            .any(|it| it.contains("outcome=stored") && it.contains(&format!(" pid={} ", job.pid())))
     })?;
     println!(
         "  BPF maps {maps:.1} MB; processes {median:.1} MB, at most {profiling:.1} MB for a \
