@@ -113,8 +113,10 @@ fn a_trace_keeps_equal_pids_apart() {
              join track on track.id = track_id and track.name = 'shared memory mapped'
              join track process on process.id = track.parent_id
              join track host on host.id = process.parent_id group by 1 order by 1",
+            // A sample may also find `mount`, which the job runs first.
             "select distinct process.name from perf_sample
-             join thread using (utid) join process using (upid) order by 1",
+             join thread using (utid) join process using (upid)
+             where process.name glob '*shm*' order by 1",
         ],
     );
     let hosts = ["node-a", "node-b"];
