@@ -42,7 +42,7 @@ fn a_host_prunes_only_what_is_old() {
     let mut segtrace = lab.start_watching(on_a_host(watch));
     wait_until("the old incident to go", || !old.exists());
     assert!(!segtrace.stop().contains("within its limits"));
-    assert_eq!(fs::read_dir(young).unwrap().count(), 3);
+    assert_eq!(fs::read_dir(young).unwrap().count(), 4);
     let exists = |name| lab.output().join(name).exists();
     assert_eq!([".segtrace-a/x", ".segtrace-b"].map(exists), [true, false]);
 }

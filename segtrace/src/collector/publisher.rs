@@ -19,8 +19,8 @@ use crate::views::text;
 
 /// Nothing is counted as the repeat of a report that is gone. The folder has this long to tell.
 const LOOK_WITHIN: Duration = Duration::from_secs(1);
-/// In a crash loop, one look serves for this long.
-const LOOK_GOOD_FOR: Duration = Duration::from_secs(1);
+/// For one kind. A crash loop that is faster goes without.
+const LOOKS_A_SECOND: usize = 8;
 
 pub(crate) struct Publisher {
     pub outbox: Outbox,
@@ -182,8 +182,8 @@ impl Publisher {
             return;
         }
         if let (Some(now), Some(looked_for)) = (now, &mut self.looked_for) {
-            looked_for.retain(|(_, time)| now.since(*time) < LOOK_GOOD_FOR);
-            if looked_for.iter().all(|(other, _)| *other != kind) {
+            looked_for.retain(|(_, time)| now.since(*time) < Duration::from_secs(1));
+            if looked_for.iter().filter(|(other, _)| *other == kind).count() < LOOKS_A_SECOND {
                 self.outbox.writer.look_for(limit.stored_like(&kind));
                 (self.doubtful, self.looked_for) =
                     (Some((incident, report, now + LOOK_WITHIN)), None);
