@@ -34,11 +34,14 @@ fn catches_a_crash_in_a_container() {
     _ = lab.scenario("faults.c", "segfault");
     let private = "mkdir own; mount -t tmpfs tmpfs own; cp faults own/contained";
     let job = Program::new("own/contained").arg("segfault_later").in_container();
-    let _segtrace = lab.watch_host(&[]);
+    let segtrace = lab.watch_host(&[]);
     let unshare = lab.start(job.with_mounts(private));
     assert_eq!(lab.paused_at("ready"), 1);
     let children = format!("/proc/{0}/task/{0}/children", unshare.pid());
     let pid = std::fs::read_to_string(children).unwrap().trim().parse().unwrap();
+    // On a busy host the container could end before segtrace has run at all.
+    let held = Program::shell(&format!("ls -l /proc/{}/fd | grep -q contained", segtrace.pid()));
+    segtrace_tests::wait_until("segtrace to hold it", || lab.run(held.clone()).status == 0);
     lab.resume("ready");
 
     let incident = lab.wait_for_incident_of(pid);
