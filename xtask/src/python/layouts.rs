@@ -103,7 +103,7 @@ fn render(columns: &[Column]) -> Result<String> {
          const NO: u16 = PythonLayout::NONE;\n\n\
          /// The `PY_VERSION_HEX` of each column, and whether it is free-threaded.\n",
     );
-    writeln!(out, "pub const COLUMNS: [(u32, bool); {}] = [", columns.len())?;
+    writeln!(out, "pub(crate) const COLUMNS: [(u32, bool); {}] = [", columns.len())?;
     for column in columns {
         writeln!(out, "    ({:#010x}, {}),", column.version, column.free_threaded)?;
     }
@@ -120,7 +120,7 @@ fn render_function(
     columns: &[Column],
     cell: impl Fn(&Field) -> Option<u16>,
 ) -> Result<()> {
-    writeln!(out, "#[rustfmt::skip]\npub fn {name}(column: usize) -> PythonLayout {{")?;
+    writeln!(out, "#[rustfmt::skip]\npub(crate) fn {name}(column: usize) -> PythonLayout {{")?;
     write!(out, "    PythonLayout {{\n        //{:32}", "")?;
     for column in columns {
         let [major, minor, ..] = column.version.to_be_bytes();
