@@ -231,15 +231,15 @@ impl<'a> Subject<'a> {
             .filter(|(id, entry)| entry.time >= self.span.start && may_see(id, entry));
         let visible = members.values().filter(|it| it.visible_to(self.reader).is_some());
         let in_flight = visible.flat_map(|process| process.gpu.calls.in_flight(process.pid));
-        let mut entries: Vec<Entry> =
-            recorded.map(|(_, entry)| entry.clone()).chain(in_flight).collect();
-        entries.sort_by_key(|entry| entry.time);
         let event = |Entry { time, pid, tid, detail }| report::Event {
             time_ns: self.offset(time),
             pid,
             tid,
             detail,
         };
-        entries.into_iter().map(event).collect()
+        let entries = recorded.map(|(_, entry)| entry.clone()).chain(in_flight);
+        let mut events: Vec<_> = entries.map(event).collect();
+        events.sort_by_cached_key(|event| event.time_ns);
+        events
     }
 }

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::ser::{CompactFormatter, Formatter, PrettyFormatter};
 
+use crate::views::inert::is_active;
+
 /// The profile, a table in it, an entry in that.
 const ENTRY_DEPTH: usize = 3;
 
@@ -73,7 +75,13 @@ impl Formatter for Layout {
         if self.in_key && matches!(text, "profile" | "address_space") {
             self.tables.get_or_insert(self.depth);
         }
-        out.write_all(text.as_bytes())
+        // serde_json escapes only what is below the space.
+        let mut done = 0;
+        for (at, active) in text.char_indices().filter(|&(_, it)| is_active(it)) {
+            write!(out, "{}\\u{:04x}", &text[done..at], u32::from(active))?;
+            done = at + active.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[done..])
     }
 
     fn begin_object_value<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {

@@ -11,8 +11,6 @@ mod tracks;
 
 use std::io::{self, Write};
 
-use prost::Message;
-
 use crate::report::Report;
 
 pub(crate) fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
@@ -32,7 +30,7 @@ pub(crate) fn write_all(reports: &[Report], out: &mut dyn Write) -> io::Result<(
         profile::write(&mut tracks, &mut interner, report);
         stacks::write(&mut tracks, &mut interner, report);
     }
-    out.write_all(&proto::Trace { packet: trace.packets }.encode_to_vec())
+    out.write_all(&trace.bytes)
 }
 
 fn first_time(report: &Report) -> i64 {

@@ -1,5 +1,7 @@
 use std::collections::HashSet;
 
+use prost::Message;
+
 use super::proto::{TracePacket, TrackEvent};
 use super::*;
 use crate::report::build::{self, MS};

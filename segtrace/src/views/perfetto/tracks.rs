@@ -5,6 +5,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use prost::Message;
+
 use super::proto::{
     self, CounterDescriptor, ProcessDescriptor, ThreadDescriptor, TracePacket, TrackDescriptor,
     TrackEvent,
@@ -16,8 +18,10 @@ use crate::views::sampled::ThreadNames;
 /// Linux gives out no id from here on.
 const PID_LIMIT: u32 = 1 << 22;
 
+#[derive(Default)]
 pub(crate) struct Trace {
-    pub packets: Vec<TracePacket>,
+    /// Encoded as they come, since a decoded packet takes many times the memory.
+    pub bytes: Vec<u8>,
     last_uuid: u64,
     taken_ids: HashSet<u32>,
     hosts: HashMap<String, u64>,
@@ -25,17 +29,18 @@ pub(crate) struct Trace {
 
 impl Trace {
     pub(crate) fn new() -> Self {
-        let first = TracePacket {
+        let mut trace = Self::default();
+        trace.add(TracePacket {
             trusted_packet_sequence_id: 1,
             sequence_flags: Some(proto::SEQ_INCREMENTAL_STATE_CLEARED),
             ..TracePacket::default()
-        };
-        Self {
-            packets: vec![first],
-            last_uuid: 0,
-            taken_ids: HashSet::new(),
-            hosts: HashMap::new(),
-        }
+        });
+        trace
+    }
+
+    /// Traces that follow each other read as one.
+    fn add(&mut self, packet: TracePacket) {
+        self.bytes.extend(proto::Trace { packet: vec![packet] }.encode_to_vec());
     }
 }
 
@@ -119,7 +124,7 @@ impl<'a> Tracks<'a> {
 
     pub(crate) fn push(&mut self, time_ns: Option<i64>, packet: TracePacket) {
         let shift = |time| (self.failure + i128::from(time)).clamp(0, i64::MAX.into()) as u64;
-        self.trace.packets.push(TracePacket {
+        self.trace.add(TracePacket {
             timestamp: time_ns.map(shift),
             trusted_packet_sequence_id: 1,
             sequence_flags: Some(proto::SEQ_NEEDS_INCREMENTAL_STATE),
