@@ -1,4 +1,4 @@
-//! Queue records into events.
+//! Turns records into events.
 
 use std::collections::HashMap;
 

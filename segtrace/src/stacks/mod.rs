@@ -1,4 +1,4 @@
-//! Queue the registers and bytes of a capture into named frames.
+//! Turns the registers and bytes of a capture into named frames.
 //!
 //! The stages are separate: [`unwind`] finds each thread's physical frames, [`symbols`] names them,
 //! [`python`] adds its own, and [`fold`] shortens recursion. [`fault`] chooses where the

@@ -182,7 +182,7 @@ fn attach(kernel: &mut Kernel, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Queue a refusal into one line. The verifier's log, which can run to megabytes, goes to a file.
+/// Turns a refusal into one line. The verifier's log, which can run to megabytes, goes to a file.
 fn explain(error: anyhow::Error) -> anyhow::Error {
     if let (Some(ProgramError::LoadError { io_error, verifier_log }), _)
     | (_, Some(EbpfError::BtfError(BtfError::LoadError { io_error, verifier_log }))) =
