@@ -7,7 +7,6 @@
 mod calls;
 mod capture;
 mod event;
-mod evidence;
 mod files;
 pub mod limits;
 mod python;
@@ -19,7 +18,6 @@ mod x86_64;
 pub use calls::*;
 pub use capture::*;
 pub use event::*;
-pub use evidence::*;
 pub use files::*;
 pub use python::*;
 pub use record::*;

@@ -16,7 +16,6 @@ mod host_safety;
 mod hosts;
 mod html;
 mod kernels;
-mod last_lines;
 mod launch;
 mod library_calls;
 mod limits;

@@ -1,7 +1,6 @@
 //! The programs: a file for each family of hooks.
 
 mod calls;
-mod endings;
 mod lifecycle;
 mod mappings;
 mod oom;

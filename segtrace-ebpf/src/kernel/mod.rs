@@ -59,7 +59,6 @@ macro_rules! argument {
     };
 }
 
-pub mod errno;
 pub mod file;
 pub mod mounts;
 pub mod path;

@@ -2,7 +2,6 @@
 
 pub mod capture;
 mod index;
-pub mod search;
 mod walk;
 
 use segtrace_common::{PythonLandmarks, PythonLayout, PythonVariable};

@@ -1,3 +1,2 @@
 pub(crate) mod instructions;
 pub(crate) mod registers;
-pub(crate) mod system_calls;
