@@ -6,7 +6,7 @@ use segtrace::fuzzing::{Decoder, Record};
 use segtrace_common::Header;
 
 libfuzzer_sys::fuzz_target!(|records: Vec<(u8, bool, &[u8])>| {
-    let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+    let (mut decoder, mut events) = (Decoder::new(20), Vec::new());
     for &(kind, in_main_thread, body) in &records {
         let tid = if in_main_thread { 2 } else { 3 };
         let header = Header { kind: kind.into(), job: 1, pid: 2, tid, time: 4 };

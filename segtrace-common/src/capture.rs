@@ -20,6 +20,10 @@ pub enum Trigger {
     FailedReservation,
     /// The thread's latest probed call failed, or asked for much. Only that thread is taken.
     GpuCall,
+    /// It exits with a status other than 0, while Python runs or after a call has failed.
+    Exit,
+    /// A signal that it sent to itself, such as SIGTERM, ends it.
+    OwnSignal,
 }
 
 plain! {
@@ -39,6 +43,7 @@ plain! {
         pub stack_start: u64,
         pub vdso: u64,
         pub resident_pages: u64,
+        pub anonymous_pages: u64,
         pub dev_shm: PageUsage,
     }
 

@@ -30,6 +30,7 @@ plain! {
         /// Tells its pair of mount and PID namespaces from every other of this boot.
         pub container: u64,
         pub start_time: u64,
+        pub anonymous_pages: u64,
         pub arguments: [u64; 2],
         pub environment: [u64; 2],
         pub name: Comm,

@@ -7,6 +7,7 @@
 mod calls;
 mod capture;
 mod event;
+mod evidence;
 mod files;
 pub mod limits;
 mod python;
@@ -18,6 +19,7 @@ mod x86_64;
 pub use calls::*;
 pub use capture::*;
 pub use event::*;
+pub use evidence::*;
 pub use files::*;
 pub use python::*;
 pub use record::*;

@@ -28,6 +28,11 @@ pub const LARGE_ALLOCATION_BYTES: u64 = 64 << 20;
 pub const HOT_PROBE_CALLS: u64 = 10_000;
 pub const HOT_PROBE_SECONDS: u64 = 5;
 
+/// Descriptors are counted up to this number.
+pub const DESCRIPTORS: u32 = 16 << 10;
+/// Files that one process is writing.
+pub const WRITTEN_FILES: u32 = 16;
+
 /// A fault's handler that has run for this long is taken not to return.
 pub const STUCK_HANDLER_NS: u64 = 1_000_000_000;
 /// Interpreters and C libraries that are in use at once.

@@ -58,6 +58,10 @@ pub enum Kind {
     CallReturn,
     /// A [`CallRecord`](crate::CallRecord) of no process: its cookie's probe fires too often.
     HotProbe,
+    Stderr,
+    FailedCall,
+    OpenFile,
+    Resources,
 
     // The parts of a capture, in the ring for deaths.
     CaptureBegin,

@@ -79,6 +79,11 @@ kernel_offsets! {
     signal_pids: Required "signal_struct.pids",
     session_index: Required "enum PIDTYPE_SID",
     signal_limits: Required "signal_struct.rlim",
+    signal_user_time: Optional "signal_struct.cputimer.cputime_atomic.utime",
+    signal_system_time: Optional "signal_struct.cputimer.cputime_atomic.stime",
+    cred_counts: Optional "cred.ucounts",
+    counts_values: Optional "ucounts.rlimit" | "ucounts.ucount",
+    counts_tasks_index: Optional "enum UCOUNT_RLIMIT_NPROC",
 
     mm_arg_start: Required "mm_struct.arg_start",
     mm_arg_end: Required "mm_struct.arg_end",
@@ -86,6 +91,9 @@ kernel_offsets! {
     mm_env_end: Required "mm_struct.env_end",
     mm_start_stack: Required "mm_struct.start_stack",
     mm_vdso: Required "mm_struct.context.vdso",
+    mm_total_pages: Required "mm_struct.total_vm",
+    mm_data_pages: Required "mm_struct.data_vm",
+    mm_mappings: Required "mm_struct.map_count",
     mm_resident: Required "mm_struct.rss_stat",
     // Present where `rss_stat` is a struct of atomics, not an array of per-CPU counters.
     mm_resident_atomics: Optional "sizeof mm_rss_stat",
@@ -113,9 +121,12 @@ kernel_offsets! {
     fs_working_folder: Required "fs_struct.pwd",
     file_path: Required "file.f_path",
     file_inode: Required "file.f_inode",
+    file_mode: Required "file.f_mode",
+    file_flags: Required "file.f_flags",
     file_private: Required "file.private_data",
     backing_file_user_path: Optional "backing_file.user_path",
     inode_number: Required "inode.i_ino",
+    inode_mode: Required "inode.i_mode",
     inode_size: Required "inode.i_size",
     inode_links: Required "inode.i_nlink",
     inode_super_block: Required "inode.i_sb",
@@ -151,6 +162,10 @@ kernel_offsets! {
     memcg_limit: Optional "mem_cgroup.memory.max",
     memcg_parent: Optional "mem_cgroup.css.parent",
     memcg_cgroup: Optional "mem_cgroup.css.cgroup",
+    pids_controller: Optional "enum pids_cgrp_id",
+    pids_count: Optional "pids_cgroup.counter",
+    pids_limit: Optional "pids_cgroup.limit",
+    pids_parent: Optional "pids_cgroup.css.parent",
     cgroup_node: Optional "cgroup.kn",
     kernfs_name: Optional "kernfs_node.name",
 
@@ -173,16 +188,21 @@ pub enum Loss {
     /// Processes beyond [`limits::PROCESSES`](crate::limits::PROCESSES).
     Processes,
     Samples,
+    /// Writes for which no ring was free, and rings that gave way to captures.
+    Stderr,
+    FailedCalls,
 }
 
 impl Loss {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::LifecycleEvents,
         Self::RoutineEvents,
         Self::CaptureRecords,
         Self::BystanderStacks,
         Self::Processes,
         Self::Samples,
+        Self::Stderr,
+        Self::FailedCalls,
     ];
 }
 

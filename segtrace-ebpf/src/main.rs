@@ -1,7 +1,7 @@
 //! segtrace's programs in the kernel. They filter and copy, and interpret as little as they can.
 //!
-//! Each module imports only from those after it: `hooks`, `capture`, `python`, `memory`,
-//! `landmarks`, `watched`, `output`, `kernel`.
+//! Each module imports only from those after it: `hooks`, `capture`, `evidence`, `python`,
+//! `memory`, `landmarks`, `watched`, `output`, `kernel`.
 //!
 //! Two habits keep the programs acceptable to every verifier since 5.15:
 //!
@@ -17,6 +17,8 @@
 mod kernel;
 #[cfg(target_arch = "bpf")]
 mod capture;
+#[cfg(target_arch = "bpf")]
+mod evidence;
 #[cfg(target_arch = "bpf")]
 mod hooks;
 #[cfg(target_arch = "bpf")]

@@ -110,6 +110,14 @@ pub fn try_emit<T: 'static>(priority: Priority, fill: impl FnOnce(&mut T) -> boo
     keep
 }
 
+/// Sends a record that lies ready in a map.
+#[inline(always)]
+pub fn emit_copy<T>(priority: Priority, record: &T) {
+    if priority.ring().output::<T>(record, priority.wakeup()).is_err() {
+        count_loss(priority.loss());
+    }
+}
+
 #[inline(always)]
 pub fn count_loss(loss: Loss) {
     if let Some(count) = LOSSES.get_ptr_mut(loss as u32) {

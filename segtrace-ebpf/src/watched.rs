@@ -31,6 +31,8 @@ pub struct Process {
     pub dying: u32,
     /// Non-zero if the kernel itself, as in an OOM kill, has sent it SIGKILL.
     pub killed_by_kernel: u32,
+    /// The last signal that was sent to it, if it sent that itself.
+    pub own_signal: i64,
     /// When a reservation last failed with its stack taken; 0 if none has failed.
     pub reservation_failed_at: u64,
     pub python: PythonPlace,

@@ -1,7 +1,7 @@
 //! Which ends of a process are incidents.
 
 use segtrace_tests::report::Address;
-use segtrace_tests::{Frames, Lab, MIB, MemoryCgroup, Program, Signal, assert_mentions, send};
+use segtrace_tests::{Cgroup, Frames, Lab, MIB, Program, Signal, assert_mentions, send};
 
 /// Each kind of fault, and an abort, is an incident with its signal, code and function.
 #[test]
@@ -86,7 +86,7 @@ fn a_kill_from_outside_is_an_incident() {
 #[test]
 fn an_oom_kill_is_an_incident() {
     let lab = Lab::new();
-    let cgroup = MemoryCgroup::new(32 * MIB);
+    let cgroup = Cgroup::with_memory(32 * MIB);
     let run = lab.watch(cgroup.confine(lab.scenario("faults.c", "fills_memory")));
     assert_eq!(run.status, 128 + 9);
 
@@ -102,7 +102,7 @@ fn an_oom_kill_is_an_incident() {
 #[test]
 fn an_oom_kill_that_an_ancestor_sets_off_is_an_incident() {
     let lab = Lab::new();
-    let cgroup = MemoryCgroup::new(32 * MIB);
+    let cgroup = Cgroup::with_memory(32 * MIB);
     let incident = lab.record(cgroup.confine(lab.scenario("family.c", "parent_fills_memory")));
     incident.assert_origin(lab.pid("victim"), "SIGKILL");
     assert!(incident.origin.out_of_memory.is_some());

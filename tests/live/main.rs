@@ -16,6 +16,7 @@ mod host_safety;
 mod hosts;
 mod html;
 mod kernels;
+mod last_lines;
 mod launch;
 mod library_calls;
 mod limits;

@@ -2,8 +2,7 @@
 
 use segtrace_tests::report::{Cause, Tag};
 use segtrace_tests::{
-    Frames, Incident, Lab, MIB, MemoryCgroup, NOBODY, Program, Running, Signal, Timeline,
-    assert_mentions,
+    Cgroup, Frames, Incident, Lab, MIB, NOBODY, Program, Running, Signal, Timeline, assert_mentions,
 };
 
 /// A scenario of busy.py, whose library has no frame pointers.
@@ -143,7 +142,7 @@ fn follows_a_user() {
 /// `--cgroup` follows the programs in it, and not a Python outside.
 #[test]
 fn follows_a_cgroup() {
-    let (lab, cgroup) = (Lab::new(), MemoryCgroup::new(256 * MIB));
+    let (lab, cgroup) = (Lab::new(), Cgroup::with_memory(256 * MIB));
     let jobs = [cgroup.confine(plain(&lab)), busy(&lab, "waits")];
     let options = ["--cgroup", cgroup.folder().to_str().unwrap()];
     assert_eq!(reported_when_killed(&lab, &options, jobs), [true, false]);

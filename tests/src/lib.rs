@@ -17,7 +17,7 @@ pub mod schema;
 mod terminal;
 pub mod tools;
 
-pub use cgroup::MemoryCgroup;
+pub use cgroup::Cgroup;
 pub use checks::{Frames, Timeline, assert_mentions, only};
 pub use fixtures::fixture;
 pub use incident::{Incident, query_trace};

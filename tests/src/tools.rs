@@ -16,6 +16,11 @@ pub fn torch_python() -> PathBuf {
     provided("SEGTRACE_TEST_TORCH_PYTHON")
 }
 
+/// The same, with numba, JAX, Lightning and more.
+pub fn libraries_python() -> PathBuf {
+    provided("SEGTRACE_TEST_LIBRARIES_PYTHON")
+}
+
 pub fn perfetto_engine() -> PathBuf {
     provided("SEGTRACE_TEST_PERFETTO")
 }

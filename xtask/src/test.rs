@@ -27,7 +27,7 @@ const PROGRAMS: &[(&str, &str)] = &[
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Add the heavy tests, which download torch, NVIDIA's libraries, each Python and three kernels
+    /// Add the heavy tests, which download torch and other libraries, each Python and three kernels
     #[arg(long)]
     all: bool,
     /// Run only the live tests, those in tests/
@@ -54,8 +54,8 @@ impl Options {
 
 pub fn run(sh: &Shell, options: &Options) -> Result<()> {
     system::require(sh, PROGRAMS)?;
-    // `ip` may lie where only root looks for programs.
-    system::install(sh, &["iproute2"])?;
+    // `ip` and `mkfs.ext4` may lie where only root looks for programs.
+    system::install(sh, &["e2fsprogs", "iproute2"])?;
     match &options.pack {
         Some(folder) => return gpu::pack(sh, folder),
         None if options.gpu => return gpu::run(sh, &options.filters),
@@ -98,6 +98,9 @@ fn tools(sh: &Shell, options: &Options) -> Result<Vec<(&'static str, PathBuf)>> 
     if options.all {
         tools.extend(browser::variables(sh)?);
         tools.push(("SEGTRACE_TEST_TORCH_PYTHON", python::torch(sh)?.join("python")));
+        // OpenCV's wheel links against these.
+        system::install(sh, &["libgl1", "libglib2.0-0"])?;
+        tools.push(("SEGTRACE_TEST_LIBRARIES_PYTHON", python::libraries(sh)?.join("python")));
         tools.push(("SEGTRACE_TEST_PYTHONS", env::join_paths(interpreters::all(sh)?)?.into()));
         tools.extend(kernels::variables(sh)?);
     }

@@ -15,9 +15,10 @@ use segtrace_common::{
 };
 
 use self::stop::{KILLED, describe_stop, stop_signal};
+use crate::evidence::{self, resources::send_resources};
 use crate::kernel::mounts::dev_shm_usage;
 use crate::kernel::signal::{SI_KERNEL, SIGABRT};
-use crate::kernel::task::Task;
+use crate::kernel::task::{Limit, Task};
 use crate::kernel::x86_64::user_registers;
 use crate::kernel::{now, opaque, read_into};
 use crate::memory::copy_memory;
@@ -58,6 +59,10 @@ pub fn killed_thread() {
 pub extern "C" fn begin_capture(trigger: u32) -> i32 {
     let Some(process) = Process::current() else { return 0 };
     let task = Task::current();
+    if trigger != Trigger::GpuCall as u32 {
+        evidence::send(task);
+        send_resources(0);
+    }
     let header = process.header(Kind::CaptureBegin, task);
     emit(Priority::Capture, |record: &mut CaptureBeginRecord| {
         record.header = header;
@@ -66,10 +71,11 @@ pub extern "C" fn begin_capture(trigger: u32) -> i32 {
         record.uid = task.uid();
         record.gid = member!(task.0, task_cred, cred_gid);
         record.not_dumpable = (!task.is_dumpable()).into();
-        record.stack_limit = task.stack_limit();
+        record.stack_limit = task.limit(Limit::Stack);
         record.stack_start = member!(task.memory(), mm_start_stack);
         record.vdso = member!(task.memory(), mm_vdso);
         record.resident_pages = task.resident_pages();
+        record.anonymous_pages = task.anonymous_pages();
         record.dev_shm = dev_shm_usage(task);
     });
     regions::copy_all(&header);

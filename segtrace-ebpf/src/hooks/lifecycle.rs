@@ -8,13 +8,12 @@ use segtrace_common::{ExitRecord, Header, Kind, ProcessRecord, RenameRecord, lim
 
 use super::mappings::announce_all_mappings;
 use crate::capture::handled;
+use crate::evidence;
 use crate::kernel::task::Task;
 use crate::kernel::{read, setting, word};
 use crate::memory::copy_memory;
 use crate::output::{Priority, emit};
 use crate::watched::{Process, with_kind};
-
-const PF_FORKNOEXEC: u32 = 0x40;
 
 /// From pid to job, for the processes that user space wants adopted.
 #[map]
@@ -92,14 +91,14 @@ pub extern "C" fn announce_process(header: *const Header, task: u64, parent: u64
         record.ns_pid = ns_pid;
         record.uid = task.uid();
         record.gid = member!(task.0, task_cred, cred_gid);
-        record.flags = u32::from(leader.has_flag(PF_FORKNOEXEC))
-            * ProcessRecord::FORKED_WITHOUT_EXEC
+        record.flags = u32::from(leader.is_forked()) * ProcessRecord::FORKED_WITHOUT_EXEC
             + u32::from(elsewhere) * ProcessRecord::IN_OTHER_PID_NAMESPACE
             + u32::from(!task.is_dumpable()) * ProcessRecord::NOT_DUMPABLE;
         record.host_pid = task.process_key().into();
         record.container = task.container();
         record.session = task.session().into();
         record.start_time = member!(leader.0, task_start_time);
+        record.anonymous_pages = task.anonymous_pages();
         record.arguments = [member!(memory, mm_arg_start), member!(memory, mm_arg_end)];
         record.environment = [member!(memory, mm_env_start), member!(memory, mm_env_end)];
         record.name = leader.name();
@@ -114,7 +113,9 @@ pub fn sched_process_fork(context: RawTracePointContext) -> i32 {
         return 0;
     }
     // If an exit was ever missed, its entry must not pass to the next user of the pid.
-    Process::forget(child);
+    if Process::forget(child) {
+        evidence::forget(child);
+    }
     let Some(parent_process) = Process::of(parent) else { return 0 };
     let process =
         Process { python: parent_process.python, ..Process::new(child, parent_process.job) };
@@ -135,6 +136,7 @@ pub fn sched_process_exec(context: RawTracePointContext) -> i32 {
     let Some(process) = Process::current() else { return 0 };
     *process = Process::new(task, process.job);
     handled::forget();
+    evidence::forget(task);
 
     let mut header = process.header(Kind::ExecMemory, task);
     let memory = task.memory();
@@ -182,13 +184,17 @@ pub fn sched_process_exit(_: RawTracePointContext) -> i32 {
 #[inline(never)]
 pub extern "C" fn finish_if_ended(task: u64) -> i32 {
     let task = Task(task);
-    let Some(process) = Process::of(task) else { return 0 };
+    let Some(process) = Process::of(task).filter(|_| task.live_threads() == 0) else { return 0 };
+    let status = task.group_exit_status().unwrap_or_else(|| member!(task.0, task_exit_code));
+    // A capture has sent it already.
+    if status != 0 && process.dying == 0 {
+        evidence::send(task);
+    }
     let header = process.header(Kind::Exit, task.leader());
-    if task.live_threads() == 0 && Process::forget(task) {
+    if Process::forget(task) {
+        evidence::forget(task);
         emit(Priority::Urgent, |record: &mut ExitRecord| {
-            record.header = header;
-            record.status =
-                task.group_exit_status().unwrap_or_else(|| member!(task.0, task_exit_code)).into();
+            (record.header, record.status) = (header, status.into());
         });
     }
     0

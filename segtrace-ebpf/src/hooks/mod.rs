@@ -1,6 +1,7 @@
 //! The programs: a file for each family of hooks.
 
 mod calls;
+mod endings;
 mod lifecycle;
 mod mappings;
 mod oom;

@@ -4,6 +4,7 @@ use bytemuck::Zeroable;
 use segtrace_common::{Kind, ReserveRecord, Trigger};
 
 use crate::capture;
+use crate::kernel::errno::{EDQUOT, ENOMEM, ENOSPC};
 use crate::kernel::file::File;
 use crate::kernel::now;
 use crate::kernel::path::{self, Place};
@@ -11,9 +12,6 @@ use crate::kernel::task::Task;
 use crate::output::{Priority, WithTail, emit};
 use crate::watched::Process;
 
-const ENOMEM: u32 = 12;
-const ENOSPC: u32 = 28;
-const EDQUOT: u32 = 122;
 const FALLOC_FL_PUNCH_HOLE: u64 = 2;
 const IPC_CREAT: u64 = 0o1000;
 const IPC_PRIVATE: u32 = 0;
@@ -39,7 +37,8 @@ pub fn after_shmget(process: &mut Process, [key, bytes, flags, _]: [u64; 4], err
 
 #[inline(always)]
 fn is_news(process: &Process, errno: u32) -> bool {
-    matches!(errno, ENOMEM | ENOSPC | EDQUOT) || (errno == 0 && process.reservation_failed_at != 0)
+    matches!(errno.into(), ENOMEM | ENOSPC | EDQUOT)
+        || (errno == 0 && process.reservation_failed_at != 0)
 }
 
 #[inline(always)]

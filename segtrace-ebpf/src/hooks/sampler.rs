@@ -2,27 +2,20 @@
 //!
 //! A sample is a small capture of one thread. It shares the ring for deaths, and yields to them.
 
-use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::Array;
+use aya_ebpf::macros::perf_event;
 use aya_ebpf::programs::PerfEventContext;
 use bytemuck::Zeroable;
 use segtrace_common::{CaptureBeginRecord, Header, Kind, Loss, ThreadRecord, Trigger, limits};
 
 use crate::capture::stack::copy_stack;
 use crate::capture::stop::describe_stop;
-use crate::kernel::file::File;
 use crate::kernel::task::Task;
-use crate::kernel::vma::{BATCH, Vma};
 use crate::kernel::x86_64::{has_interrupted_user_code, user_registers};
-use crate::kernel::{copies_lock, iterate, opaque, read_into};
-use crate::landmarks::landmarks_of;
+use crate::kernel::{copies_lock, opaque, read_into};
 use crate::output::{Priority, count_loss, emit};
-use crate::python::capture::{copy_python_thread, describe_runtime, note_mapping};
+use crate::python::capture::{copy_python_thread, describe_runtime};
+use crate::python::search;
 use crate::watched::{Process, with_kind};
-
-/// User space raises it with each interpreter that it finds.
-#[map]
-static INTERPRETERS_FOUND: Array<u64> = Array::with_max_entries(1, 0);
 
 #[perf_event]
 pub fn sample(context: PerfEventContext) -> u32 {
@@ -39,34 +32,11 @@ pub fn sample(context: PerfEventContext) -> u32 {
         count_loss(Loss::Samples);
         return 0;
     }
-    let found = INTERPRETERS_FOUND.get(0).copied().unwrap_or(0);
-    if !process.python.is_known() && process.searched_for != found {
-        process.searched_for = found;
-        iterate::<BATCH>(0, |address| search_mapping_batch(address));
-    }
+    search::find_interpreter(process);
     let time = begin_sample();
     copy_python_thread(0, time, 1);
     finish_sample(time);
     0
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn search_mapping_batch(address: u64) -> u64 {
-    iterate::<BATCH>(address, |address| search_next_mapping(address))
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn search_next_mapping(address: u64) -> u64 {
-    let Some(vma) = Vma::from(Task::current().memory(), address) else { return 0 };
-    if vma.is_code_file() {
-        let file = File(vma.file()).key();
-        if let Some(landmarks) = landmarks_of(&file) {
-            note_mapping(vma, &file, &landmarks.python);
-        }
-    }
-    vma.end()
 }
 
 /// Sends the first records and the stack. Gives the sample's time.
@@ -85,6 +55,7 @@ pub extern "C" fn begin_sample() -> u64 {
         record.not_dumpable = (!task.is_dumpable()).into();
         record.vdso = member!(task.memory(), mm_vdso);
         record.resident_pages = task.resident_pages();
+        record.anonymous_pages = task.anonymous_pages();
     });
     describe_runtime(&header);
     copy_stack(&header, opaque(&user_registers().rsp), limits::SAMPLED_STACK_BYTES);

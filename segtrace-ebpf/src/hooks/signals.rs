@@ -5,7 +5,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use segtrace_common::{Kind, SignalDeliveredRecord, SignalSentRecord, Trigger};
 
-use super::oom;
+use super::{endings, oom};
 use crate::capture::{self, handled};
 use crate::kernel::signal::{SI_QUEUE, SI_TKILL, SI_USER, SIGABRT, SIGKILL, signal_info};
 use crate::kernel::task::Task;
@@ -15,6 +15,10 @@ use crate::watched::Process;
 
 /// ILL, TRAP, ABRT, BUS, FPE, SEGV and SYS.
 const FAULTS: u64 = mask(&[4, 5, SIGABRT, 7, 8, 11, 31]);
+/// XCPU and XFSZ.
+const LIMITS: u64 = mask(&[24, 25]);
+/// HUP, QUIT, USR1, USR2 and TERM. Python passes on a Ctrl-C by sending INT to itself.
+const ENDINGS: u64 = mask(&[1, 3, 10, 12, 15]);
 /// ALRM, CHLD, URG, VTALRM, PROF, WINCH, IO and glibc's own two: frequent, and no part of a failure.
 const NOISE: u64 = mask(&[14, 17, 23, 26, 27, 28, 29, 32, 33]);
 
@@ -54,10 +58,14 @@ pub fn signal_generate(context: RawTracePointContext) -> i32 {
         process.killed_by_kernel = (!sender.is_exiting()).into();
         oom::note_kill(target);
     }
+    if is_among(signal, ENDINGS) {
+        let is_own = !from_kernel && sender.process_key() == target.process_key();
+        process.own_signal = if is_own { signal.into() } else { 0 };
+    }
     let flags = u32::from(from_kernel) * SignalSentRecord::FROM_KERNEL
         + u32::from(sender.is_exiting()) * SignalSentRecord::SENDER_EXITING
         + u32::from(context.arg::<i32>(4) == TRACE_SIGNAL_IGNORED) * SignalSentRecord::IGNORED;
-    let fatal = signal == SIGKILL || is_among(signal, FAULTS);
+    let fatal = signal == SIGKILL || is_among(signal, FAULTS | LIMITS);
     let priority = if fatal { Priority::Lifecycle } else { Priority::Routine };
     emit(priority, |record: &mut SignalSentRecord| {
         record.header = process.header(Kind::SignalSent, target);
@@ -92,6 +100,7 @@ pub fn signal_deliver(context: RawTracePointContext) -> i32 {
             process.dying = 1;
             capture::begin(Trigger::ExitAfterFault);
         }
+        begin_if_own_signal(status.into());
         if process.dying != 0 {
             capture::killed_thread();
         }
@@ -111,7 +120,11 @@ pub fn signal_deliver(context: RawTracePointContext) -> i32 {
             record.handled = (handler != SIG_DFL).into();
         });
     }
-    if !is_among(signal, FAULTS) {
+    if handler == SIG_DFL && begin_if_own_signal(signal.into()) != 0 {
+        capture::killed_thread();
+        return 0;
+    }
+    if !is_among(signal, if handler == SIG_DFL { FAULTS | LIMITS } else { FAULTS }) {
         return 0;
     }
     if handler != SIG_DFL {
@@ -126,4 +139,18 @@ pub fn signal_deliver(context: RawTracePointContext) -> i32 {
     capture::faulting_thread(info, header.time);
     debug!(&context, "captured signal {} in {}", signal, process.pid);
     0
+}
+
+/// Non-zero if it has begun the capture of a process that `signal`, which it sent itself, ends.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn begin_if_own_signal(signal: i64) -> u32 {
+    let Some(process) = Process::current() else { return 0 };
+    let is_own = process.dying == 0 && signal != 0 && signal == process.own_signal;
+    if !is_own || endings::may_have_failed(1) == 0 {
+        return 0;
+    }
+    process.dying = 1;
+    capture::begin(Trigger::OwnSignal);
+    1
 }

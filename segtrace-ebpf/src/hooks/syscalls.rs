@@ -3,17 +3,20 @@
 
 use aya_ebpf::macros::btf_tracepoint;
 use aya_ebpf::programs::BtfTracePointContext;
-use segtrace_common::{Registers, Trigger};
+use segtrace_common::Registers;
 
 use super::sockets::{ECONNRESET, EPIPE};
-use super::{lifecycle, mappings, reservations, sockets};
+use super::{endings, lifecycle, mappings, reservations, sockets};
 use crate::capture::{self, handled};
+use crate::evidence::{failed_calls, stderr};
+use crate::kernel::errno::{EAGAIN, EINTR, ERESTARTSYS};
 use crate::kernel::x86_64::syscall::*;
-use crate::kernel::x86_64::{is_native, syscall_arguments};
+use crate::kernel::x86_64::{is_native, syscall_arguments, user_registers};
 use crate::kernel::{now, opaque};
 use crate::watched::Process;
 
 const MOST_ERRNO: i64 = 4095;
+const STDERR: u32 = 2;
 
 #[btf_tracepoint(function = "sys_enter")]
 pub fn sys_enter(context: BtfTracePointContext) -> i32 {
@@ -30,9 +33,10 @@ pub fn sys_enter(context: BtfTracePointContext) -> i32 {
     match number {
         CONNECT => sockets::before_connect(),
         EXIT_GROUP => {
-            if process.dying == 0 && handled::may_be_in_handler() {
+            let trigger = endings::trigger_of_exit(first);
+            if process.dying == 0 && trigger != endings::NO_CAPTURE {
                 process.dying = 1;
-                capture::begin(Trigger::ExitAfterFault);
+                capture::begin_capture(trigger);
                 capture::faulting_thread(0, now());
             }
         }
@@ -45,6 +49,12 @@ pub fn sys_enter(context: BtfTracePointContext) -> i32 {
 pub fn sys_exit(context: BtfTracePointContext) -> i32 {
     let registers = registers_of(&context);
     let (number, result) = (opaque(&registers.orig_rax) as i64, context.arg::<i64>(1));
+    if matches!(number, WRITE | WRITEV) && opaque(&registers.rdi) as u32 == STDERR {
+        after_stderr(number, result);
+    }
+    if result < 0 && failed_calls::may_be_shortage(number, result.unsigned_abs()) {
+        after_shortage(number, result.unsigned_abs());
+    }
     let wanted = matches!(
         number,
         MMAP | SHMAT | SHMGET | FALLOCATE | CONNECT | BIND | SETSID | RETURNED_FROM_HANDLER
@@ -74,6 +84,35 @@ pub fn sys_exit(context: BtfTracePointContext) -> i32 {
         FALLOCATE => reservations::after_fallocate(process, arguments, errno),
         CONNECT => sockets::after_connect(arguments, errno),
         _ => sockets::after_reset(process, errno),
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn after_stderr(number: i64, result: i64) -> i32 {
+    let registers = user_registers();
+    if !stderr::is_kept() || Process::followed().is_none() || !is_native(registers) {
+        return 0;
+    }
+    let length = match result.unsigned_abs() {
+        length if result >= 0 => length,
+        EINTR | EAGAIN | ERESTARTSYS.. => return 0,
+        // What a full disk or a dead reader has refused is found nowhere else.
+        _ => u64::MAX,
+    };
+    let [_, address, count, _] = syscall_arguments(registers);
+    match number {
+        WRITE => stderr::keep_stderr(address, count.min(length)),
+        _ => stderr::keep_stderr_vectors(address, count, length),
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn after_shortage(number: i64, errno: u64) -> i32 {
+    if Process::followed().is_some() && is_native(user_registers()) {
+        failed_calls::note_failed_call(number, errno);
     }
     0
 }

@@ -1,6 +1,6 @@
 //! What the kernel knows about an open or mapped file.
 
-use segtrace_common::{FileInfo, FileKey, PageUsage};
+use segtrace_common::{DescriptorKind, FileInfo, FileKey, PageUsage};
 
 use super::path::Place;
 use super::task::Task;
@@ -8,7 +8,11 @@ use super::{read, read_into, word};
 
 const TMPFS_MAGIC: u64 = 0x0102_1994;
 const OVERLAYFS_MAGIC: u64 = 0x794c_7630;
+const ANONYMOUS_MAGIC: u64 = 0x0904_1934;
 const HUGETLBFS_MAGIC: u64 = 0x9584_58f6;
+/// proc, sysfs, both kinds of cgroup, debugfs and tracefs.
+const KERNELS_MAGICS: [u64; 6] =
+    [0x9fa0, 0x6265_6572, 0x27_e0eb, 0x6367_7270, 0x6462_6720, 0x7472_6163];
 
 /// A `struct file`.
 #[derive(Clone, Copy)]
@@ -34,6 +38,41 @@ impl File {
     #[inline(always)]
     pub fn is_in_memory(self) -> bool {
         matches!(member!(self.super_block(), super_magic), TMPFS_MAGIC | HUGETLBFS_MAGIC)
+    }
+
+    /// `S_IFMT` of its mode.
+    #[inline(always)]
+    fn format(self) -> u16 {
+        read::<u16>(self.inode() + offset!(inode_mode)) >> 12
+    }
+
+    #[inline(always)]
+    pub fn is_regular(self) -> bool {
+        self.format() == 0o10 && word(self.super_block() + offset!(super_magic)) != ANONYMOUS_MAGIC
+    }
+
+    /// Whether it only shows or sets the kernel's state.
+    #[inline(always)]
+    pub fn is_kernels(self) -> bool {
+        let magic: u64 = member!(self.super_block(), super_magic);
+        KERNELS_MAGICS.iter().fold(false, |found, &known| found | (known == magic))
+    }
+
+    #[inline(always)]
+    pub fn is_deleted(self) -> bool {
+        read::<u32>(self.inode() + offset!(inode_links)) == 0
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> DescriptorKind {
+        match self.format() {
+            0o1 => DescriptorKind::Pipe,
+            0o2 | 0o6 => DescriptorKind::Device,
+            0o14 => DescriptorKind::Socket,
+            _ if !self.is_regular() => DescriptorKind::Other,
+            _ if self.is_in_memory() && self.is_deleted() => DescriptorKind::SharedMemory,
+            _ => DescriptorKind::File,
+        }
     }
 
     #[inline(always)]

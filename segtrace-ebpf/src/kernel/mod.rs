@@ -59,6 +59,7 @@ macro_rules! argument {
     };
 }
 
+pub mod errno;
 pub mod file;
 pub mod mounts;
 pub mod path;

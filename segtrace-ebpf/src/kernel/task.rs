@@ -8,9 +8,21 @@ use super::{opaque, read, word};
 const PF_EXITING: u32 = 0x4;
 const SIGNAL_GROUP_EXIT: u32 = 0x4;
 const SIGNAL_UNKILLABLE: u32 = 0x40;
-const RLIMIT_STACK: u64 = 3;
 /// `MM_FILEPAGES`, `MM_ANONPAGES` and `MM_SHMEMPAGES`.
-const RESIDENT_COUNTERS: [u64; 3] = [0, 1, 3];
+const RESIDENT_COUNTERS: [u64; 3] = [0, ANONYMOUS_COUNTER, 3];
+const ANONYMOUS_COUNTER: u64 = 1;
+
+/// The numbers of `RLIMIT_*`.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    Cpu = 0,
+    FileSize = 1,
+    Data = 2,
+    Stack = 3,
+    Processes = 6,
+    Descriptors = 7,
+    AddressSpace = 9,
+}
 
 /// segtrace's own PID namespace. Every pid in a record is as seen from there.
 struct Namespace {
@@ -134,6 +146,13 @@ impl Task {
         member!(self.0, task_mm)
     }
 
+    /// With no exec since.
+    #[inline(always)]
+    pub fn is_forked(self) -> bool {
+        const PF_FORKNOEXEC: u32 = 0x40;
+        self.leader().has_flag(PF_FORKNOEXEC)
+    }
+
     #[inline(always)]
     pub fn has_flag(self, flag: u32) -> bool {
         let flags: u32 = member!(self.0, task_flags);
@@ -165,9 +184,10 @@ impl Task {
         flags & SIGNAL_UNKILLABLE != 0
     }
 
+    /// The soft one.
     #[inline(always)]
-    pub fn stack_limit(self) -> u64 {
-        word(word(self.0 + offset!(task_signal)) + offset!(signal_limits) + 16 * RLIMIT_STACK)
+    pub fn limit(self, limit: Limit) -> u64 {
+        word(word(self.0 + offset!(task_signal)) + offset!(signal_limits) + 16 * limit as u64)
     }
 
     /// The top of the alternate signal stack, if `address` lies on it.
@@ -180,6 +200,16 @@ impl Task {
 
     #[inline(always)]
     pub fn resident_pages(self) -> u64 {
+        RESIDENT_COUNTERS.iter().map(|&counter| self.pages(counter)).sum()
+    }
+
+    #[inline(always)]
+    pub fn anonymous_pages(self) -> u64 {
+        self.pages(ANONYMOUS_COUNTER)
+    }
+
+    #[inline(always)]
+    fn pages(self, counter: u64) -> u64 {
         let (stride, count) = if has!(mm_resident_atomics) {
             (8, 0)
         } else {
@@ -187,10 +217,7 @@ impl Task {
         };
         let first = self.memory() + offset!(mm_resident) + count;
         // A per-CPU counter's shared part can dip below zero.
-        RESIDENT_COUNTERS
-            .iter()
-            .map(|index| read::<i64>(first + index * stride).max(0) as u64)
-            .sum()
+        read::<i64>(first + counter * stride).max(0) as u64
     }
 
     /// The `struct file` behind a descriptor, or 0.

@@ -7,8 +7,10 @@ use segtrace_common::Registers;
 use super::{opaque, read, read_user};
 
 pub mod syscall {
+    pub const WRITE: i64 = 1;
     pub const MMAP: i64 = 9;
     pub const MUNMAP: i64 = 11;
+    pub const WRITEV: i64 = 20;
     pub const SHMGET: i64 = 29;
     pub const SHMAT: i64 = 30;
     pub const CONNECT: i64 = 42;
@@ -23,7 +25,66 @@ pub mod syscall {
     pub const SETNS: i64 = 308;
     /// What the number reads as on the way out of `rt_sigreturn`.
     pub const RETURNED_FROM_HANDLER: i64 = -1;
+
+    /// The argument that says what a call was about.
+    #[derive(PartialEq)]
+    pub enum Subject {
+        FirstDescriptor,
+        ThirdDescriptor,
+        FirstPath,
+        SecondPath,
+        FourthPath,
+        SecondSize,
+        ThirdSize,
+        None,
+    }
+
+    #[inline(always)]
+    pub fn subject(number: i64) -> Subject {
+        match number {
+            // The reads and writes, fstat, sendfile, the syncs, ftruncate and getdents64.
+            0 | 1 | 5 | 17..=20 | 40 | 74 | 75 | 77 | 217 | FALLOCATE | 295 | 296 | 327 | 328 => {
+                Subject::FirstDescriptor
+            }
+            // copy_file_range
+            326 => Subject::ThirdDescriptor,
+            // open, stat, lstat, execve, truncate, mkdir and creat.
+            2 | 4 | 6 | 59 | 76 | 83 | 85 => Subject::FirstPath,
+            // rename, link, symlink, inotify_add_watch, openat, mkdirat, fstatat, statx and openat2.
+            82 | 86 | 88 | 254 | 257 | 258 | 262 | 332 | 437 => Subject::SecondPath,
+            // renameat and renameat2.
+            264 | 316 => Subject::FourthPath,
+            // With mprotect.
+            MMAP | 10 | SHMGET => Subject::SecondSize,
+            // mremap
+            25 => Subject::ThirdSize,
+            _ => Subject::None,
+        }
+    }
+
+    /// Those that name a path, close and getdents64.
+    #[inline(always)]
+    pub fn has_storage(number: i64) -> bool {
+        matches!(subject(number), Subject::FirstPath | Subject::SecondPath | Subject::FourthPath)
+            || matches!(number, 3 | 217)
+    }
+
+    /// clone, fork, vfork and clone3.
+    #[inline(always)]
+    pub fn starts_task(number: i64) -> bool {
+        matches!(number, 56..=58 | 435)
+    }
+
+    /// msync, mincore, madvise and the mlocks, whose ENOMEM is no want of memory.
+    #[inline(always)]
+    pub fn probes_memory(number: i64) -> bool {
+        matches!(number, 26..=28 | 149..=151 | 325)
+    }
 }
+
+/// Where glibc keeps a thread's first `pthread_setspecific` values, from its thread pointer.
+pub const FIRST_THREAD_VALUE: u16 = 0x318;
+pub const THREAD_VALUES: u16 = 32;
 
 /// Offsets in the `ucontext` of a signal frame, which is aligned to 16 bytes.
 pub mod ucontext {

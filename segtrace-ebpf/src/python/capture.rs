@@ -48,6 +48,13 @@ pub fn note_mapping(vma: Vma, file: &FileKey, landmarks: &PythonLandmarks) {
     }
 }
 
+/// Whether it has an interpreter that has started, and has not shut down.
+#[inline(always)]
+pub fn is_running(place: &PythonPlace) -> bool {
+    interpreter_at(place)
+        .is_some_and(|it| it.value_of(&it.landmarks.interpreters).unwrap_or(0) != 0)
+}
+
 /// Sends what all threads share. Call it once the mappings have been noted.
 #[unsafe(no_mangle)]
 #[inline(never)]

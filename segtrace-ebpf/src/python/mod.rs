@@ -2,6 +2,7 @@
 
 pub mod capture;
 mod index;
+pub mod search;
 mod walk;
 
 use segtrace_common::{PythonLandmarks, PythonLayout, PythonVariable};

@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use segtrace_common::{PythonFrame, PythonLayout, PythonThread, WalkEnd};
 
 use super::{Interpreter, field, has, pointer};
+use crate::kernel::x86_64::{FIRST_THREAD_VALUE, THREAD_VALUES};
 
 /// From 3.14 a frame's reference to its code has flags in these bits.
 const REFERENCE_TAGS: u64 = 3;
@@ -22,6 +23,7 @@ pub struct Walk {
     interpreter: u64,
     state: u64,
     frame: u64,
+    /// Until the thread's state is found, this may hold one that the shutdown has freed.
     cframe: u64,
     /// An earlier node. Meeting it again shows a cycle (Brent's method).
     mark: u64,
@@ -57,6 +59,9 @@ impl Walk {
             self.interpreter == 0 && pointer(self.code_type, layout.type_dict) != 0
         };
         self.thread.flags = u32::from(finalizing) * PythonThread::FINALIZING;
+        if finalizing {
+            self.cframe = freed_state(layout, thread_pointer);
+        }
         if let Some(holder) = python.value_of(&landmarks.current) {
             self.note_holder(layout, python.address_of(&landmarks.current), holder);
         }
@@ -75,10 +80,18 @@ impl Walk {
         if self.frame != 0 {
             return match self.next_frame(layout) {
                 Ok(frame) => Step::Frame(frame),
+                Err(_) if self.thread.state == 0 && self.frames == 0 => {
+                    self.end(WalkEnd::Outermost, 0)
+                }
                 Err(why) => self.end(why, self.frame),
             };
         }
         let node = if self.state != 0 { self.state } else { self.interpreter };
+        if node == 0 && self.thread.state == 0 && self.frames == 0 && self.cframe != 0 {
+            let state = core::mem::take(&mut self.cframe);
+            self.enter_state(layout, state);
+            return if self.frame == 0 { self.end(WalkEnd::Outermost, 0) } else { Step::Searching };
+        }
         if node == 0 {
             return self.end(WalkEnd::Outermost, 0);
         }
@@ -134,13 +147,7 @@ impl Walk {
         if field::<u64>(state, layout.thread_id)? != self.thread_pointer {
             return Some(());
         }
-        if has(layout.thread_cframe) {
-            self.cframe = pointer(state, layout.thread_cframe);
-        }
-        self.frame = match has(layout.thread_frame) {
-            true => field(state, layout.thread_frame)?,
-            false => field(self.cframe, layout.cframe_frame)?,
-        };
+        self.enter_state(layout, state)?;
         if self.frame != 0 {
             self.state = 0;
         }
@@ -148,6 +155,18 @@ impl Walk {
             self.thread.state = state;
             self.read_gil(layout);
         }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn enter_state(&mut self, layout: &PythonLayout, state: u64) -> Option<()> {
+        if has(layout.thread_cframe) {
+            self.cframe = pointer(state, layout.thread_cframe);
+        }
+        self.frame = match has(layout.thread_frame) {
+            true => field(state, layout.thread_frame)?,
+            false => field(self.cframe, layout.cframe_frame)?,
+        };
         Some(())
     }
 
@@ -219,6 +238,21 @@ impl Walk {
         }
         core::mem::replace(&mut self.cframe, outer)
     }
+}
+
+/// The shutdown frees the states of daemon threads, but not their frames. Each thread still has its
+/// state among its `pthread_setspecific` values. Gives 0 if that memory has been used again.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn freed_state(layout: *const PythonLayout, thread_pointer: u64) -> u64 {
+    let layout = argument!(layout);
+    for key in 0..THREAD_VALUES {
+        let value = pointer(thread_pointer, FIRST_THREAD_VALUE + 16 * key);
+        if pointer(value, layout.thread_id) == thread_pointer && value != thread_pointer {
+            return value;
+        }
+    }
+    0
 }
 
 #[inline(always)]

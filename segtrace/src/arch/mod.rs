@@ -2,4 +2,4 @@
 
 mod x86_64;
 
-pub(crate) use self::x86_64::{instructions, registers};
+pub(crate) use self::x86_64::{instructions, registers, system_calls};

@@ -11,7 +11,7 @@ use crate::views::{TRACE_FILE, json, text};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// An id, a unique prefix of one, an incident's folder or a report.json [default: the newest]
+    /// An id, a unique prefix of one, an incident's folder or a report.json [default: the first failure of the newest incident's job]
     incident: Option<PathBuf>,
     /// Show every frame and event, whole names and paths, and the registers
     #[arg(long)]

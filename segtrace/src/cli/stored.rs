@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use crate::report::Report;
 use crate::service::say;
 use crate::store::{self, Listing, ReadError};
-use crate::views::{inert, units};
+use crate::views::{self, inert, units};
 
-/// Reads the incident that `name` means, or else the newest one. Also returns where it lies.
+/// Reads the incident that `name` means, or else the first of the newest job. Also returns where it lies.
 pub(crate) fn load(output: &Path, name: Option<&Path>) -> Result<(PathBuf, Report)> {
     let path = match name {
         Some(name) => store::find(output, name).map_err(harmless)?,
@@ -21,10 +21,10 @@ pub(crate) fn load(output: &Path, name: Option<&Path>) -> Result<(PathBuf, Repor
 }
 
 fn newest(output: &Path) -> Result<PathBuf> {
-    let mut listing = scan_output(output)?;
+    let listing = scan_output(output)?;
     mention_skipped(&listing);
-    match listing.incidents.pop() {
-        Some(stored) => Ok(stored.path),
+    match views::first_of_newest_job(&listing.incidents) {
+        Some(stored) => Ok(stored.path.clone()),
         None => bail!("{}; name another folder with --output", none_in(&[output], &listing)),
     }
 }

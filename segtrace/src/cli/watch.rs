@@ -70,9 +70,10 @@ impl Args {
         outer: Recording,
     ) -> clap::error::Result<()> {
         let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
-        let Recording { window, sampling } = self.recording;
+        let Recording { window, last_lines, sampling } = self.recording;
         let typed = Recording {
             window: window.filter(|_| is_typed("window")),
+            last_lines: last_lines.filter(|_| is_typed("last_lines")),
             sampling: if is_typed("frequency") { sampling } else { Sampling::default() },
         };
         self.recording = typed.or(outer).or(self.recording);

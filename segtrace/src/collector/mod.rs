@@ -3,6 +3,8 @@
 pub(crate) mod launch;
 mod limits;
 mod outbox;
+mod outcomes;
+mod private_memory;
 mod publisher;
 mod repeats;
 mod reports;
@@ -20,6 +22,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use segtrace_common::Trigger;
 
 pub(crate) use self::limits::Limits;
+use self::private_memory::MemoryMeter;
 use self::publisher::Publisher;
 use self::resolver::Resolver;
 use self::sampling::Sampler;
@@ -47,6 +50,7 @@ pub(crate) struct Collector {
     recorder: Recorder,
     resolver: Resolver,
     sampler: Sampler,
+    memory_meter: MemoryMeter,
     pending_profiles: PendingProfiles,
     rolling: Option<Rolling>,
     publisher: Publisher,
@@ -72,7 +76,7 @@ impl Collector {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         // Privilege is checked first: its lack would also make the folder unwritable.
-        let probes = Probes::start(scope.reach(recording.frequency()))?;
+        let probes = Probes::start(scope.reach(recording))?;
         Ok(Self {
             publisher: Publisher::new(settings)?,
             probes,
@@ -83,6 +87,7 @@ impl Collector {
                 recording.frequency(),
                 recording.window().max(profile_every.unwrap_or_default()),
             )?,
+            memory_meter: MemoryMeter::default(),
             pending_profiles: PendingProfiles::default(),
             rolling: profile_every.map(|period| Rolling::new(period, BootTime::now())),
             tidy_at: None,
@@ -167,6 +172,7 @@ impl Collector {
 
     pub(crate) fn advance(&mut self) {
         let now = BootTime::now();
+        self.memory_meter.deliver(&mut self.recorder, now);
         let events = self.probes.read(now);
         self.observe(events);
         for sighting in self.probes.read_xids(now) {

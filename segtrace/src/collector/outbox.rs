@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Settings;
+use super::outcomes::AwaitedOutcomes;
 use super::repeats::RepeatLimit;
 use crate::model::BootTime;
 use crate::recorder::{Incident, IncidentId};
@@ -23,6 +24,7 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 pub(crate) struct Outbox {
     pub writer: Writer,
     pub announcer: Option<Announcer>,
+    pub outcomes: AwaitedOutcomes,
     print_reports: bool,
     /// By id.
     unstored: HashMap<String, Unstored>,
@@ -46,6 +48,7 @@ impl Outbox {
         Ok(Self {
             writer: Writer::start(&settings.output, settings.limits.map(|it| it.on_the_store()))?,
             announcer: None,
+            outcomes: AwaitedOutcomes::default(),
             print_reports: settings.print_reports,
             unstored: HashMap::new(),
             may_warn_at: BootTime::default(),
@@ -69,9 +72,28 @@ impl Outbox {
             )),
         };
         self.unstored.insert(id.clone(), unstored);
-        match views::incident_files(report).and_then(|it| Parcel::report(id, revision, owner, it)) {
+        let parcel = views::incident_files(report).and_then(|files| {
+            let json = files.iter().find(|(name, _)| *name == REPORT_FILE);
+            self.outcomes.note(incident.id, incident.root, report, json.map_or(&[], |it| &it.1))?;
+            Parcel::report(id, revision, owner, files)
+        });
+        match parcel {
             Ok(parcel) => self.writer.write(parcel),
             Err(error) => self.give_up(id, &error.to_string()),
+        }
+    }
+
+    /// For a revision that tells only what has become of the job.
+    pub(crate) fn send_outcome(&mut self, report: &Report) {
+        let (id, revision) = (&report.id, report.revision);
+        let files = views::incident_files(report);
+        let parcel = files.and_then(|files| Parcel::report(id, revision, report.owner(), files));
+        match self.unstored.get_mut(id) {
+            Some(unstored) => {
+                unstored.revision = revision;
+                self.send(parcel);
+            }
+            None => self.send(parcel.map(Parcel::only_if_stored)),
         }
     }
 
@@ -88,7 +110,9 @@ impl Outbox {
     fn send(&mut self, parcel: std::io::Result<Parcel>) {
         match parcel {
             Ok(parcel) => self.writer.write(parcel),
-            Err(error) => self.warn(&format!("a profile or a count is not stored: {error}")),
+            Err(error) => {
+                self.warn(&format!("a profile, a count or an outcome is not stored: {error}"))
+            }
         }
     }
 

@@ -11,8 +11,8 @@ use super::outbox::Outbox;
 use super::repeats::{Kind, RepeatLimit};
 use crate::diagnosis::{self, Facts, Samples};
 use crate::model::BootTime;
-use crate::recorder::{Incident, IncidentId, Stage};
-use crate::report::{Count, Report, Verdict, units};
+use crate::recorder::{Incident, IncidentId, ProcessId, Stage};
+use crate::report::{Count, JobOutcome, Report, Verdict, units};
 use crate::service::{log, say};
 use crate::store::{self, News};
 use crate::views::text;
@@ -93,6 +93,15 @@ impl Publisher {
             }
         }
         self.outbox.advance(now);
+    }
+
+    /// Amends the reports of the jobs that have ended since they were stored.
+    pub(crate) fn note_outcomes(&mut self, outcome_of: impl Fn(ProcessId) -> Option<JobOutcome>) {
+        while let Some((incident, report, outcome)) = self.outbox.outcomes.take_ended(&outcome_of) {
+            let report = diagnosis::with_outcome(report, outcome);
+            self.open.entry(incident).and_modify(|open| open.revisions = report.revision);
+            self.outbox.send_outcome(&report);
+        }
     }
 
     pub(crate) fn next_deadline(&self) -> Option<BootTime> {

@@ -21,6 +21,7 @@ impl Collector {
         if let Some(rolling) = &mut self.rolling {
             rolling.note_sample(process, root);
         }
+        self.memory_meter.consider(process, BootTime::now());
         self.sampler.add(sample, process, &self.probes);
     }
 
@@ -50,6 +51,9 @@ impl Collector {
             self.publisher.publish(incident, samples, facts);
         }
         self.publisher.advance(now, last);
+        if self.pending_profiles.next_deadline().is_none() && !self.publisher.is_busy() {
+            self.publisher.note_outcomes(|root| self.recorder.outcome_of(root));
+        }
         if was_large {
             give_back_memory();
         }

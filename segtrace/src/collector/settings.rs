@@ -14,12 +14,17 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 3600);
 const WINDOW: Duration = Duration::from_secs(10);
 /// A prime, so that it keeps in step with no periodic work.
 const FREQUENCY: u32 = 19;
+const LAST_LINES: u16 = 20;
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub(crate) struct Recording {
     /// How much history a report holds [default: 10s]
     #[arg(long, value_name = "DURATION", value_parser = parse_span)]
     pub window: Option<Duration>,
+
+    /// How many of a failed process's last lines on stderr a report holds; 0 for none [default: 20]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1000))]
+    pub last_lines: Option<u16>,
 
     #[command(flatten)]
     pub sampling: Sampling,
@@ -36,7 +41,11 @@ impl Recording {
     /// Takes what a subcommand's options leave open from those before it.
     pub(crate) fn or(self, outer: Self) -> Self {
         let frequency = self.sampling.frequency.or(outer.sampling.frequency);
-        Self { window: self.window.or(outer.window), sampling: Sampling { frequency } }
+        Self {
+            window: self.window.or(outer.window),
+            last_lines: self.last_lines.or(outer.last_lines),
+            sampling: Sampling { frequency },
+        }
     }
 
     pub(crate) fn window(&self) -> Duration {
@@ -85,9 +94,10 @@ impl Scope {
         }
     }
 
-    pub(crate) fn reach(&self, frequency: u32) -> Reach {
+    pub(crate) fn reach(&self, recording: &Recording) -> Reach {
         Reach {
-            frequency,
+            frequency: recording.frequency(),
+            last_lines: recording.last_lines.unwrap_or(LAST_LINES).into(),
             whole_host: !matches!(self, Self::Named),
             follow_all: self.following() == Following::All,
         }

@@ -1,8 +1,8 @@
 //! A process that gave up: who called `abort`, and what it said.
 
 use super::verdict::quoted;
-use super::{Case, frames, gil};
-use crate::report::{Cause, Confidence, Frame, Verdict, names};
+use super::{Case, frames, gil, messages};
+use crate::report::{Cause, Confidence, Exception, Frame, Verdict, names};
 
 /// How glibc's allocator starts its last words, unless it names one of its functions.
 const HEAP_MESSAGES: [&str; 6] = [
@@ -33,8 +33,20 @@ const TERMINATIONS: [&str; 9] = [
     "__cxa_pure_virtual",
     "__cxa_throw",
 ];
-pub(crate) const FIND_HEAP_DAMAGE: &str = "run a short job under `PYTHONMALLOC=malloc valgrind`, or build \
-    the suspected extension with -fsanitize=address: both stop where the damage is done.";
+const RETHROWS: [&str; 2] = ["__cxa_rethrow", "std::rethrow_exception"];
+
+pub(crate) fn find_heap_damage(case: &Case) -> &'static str {
+    case.if_python(
+        "run a short job under `PYTHONMALLOC=malloc valgrind`, or build the suspected extension \
+         with -fsanitize=address: both stop where the damage is done.",
+        "run it under `valgrind`, or build it with -fsanitize=address: both stop where the damage is done.",
+    )
+}
+
+/// Then the stack is not that of the throw.
+pub(crate) fn was_rethrown(case: &Case) -> bool {
+    case.is_abort() && has(case, &RETHROWS)
+}
 
 pub(crate) fn abort(case: &Case) -> Option<Verdict> {
     if !case.is_abort() {
@@ -112,7 +124,11 @@ fn heap(case: &Case, message: Option<&str>) -> Option<Verdict> {
     };
     let verdict =
         Verdict::new(Cause::HeapCorruption, confidence, format!("Heap corruption: {what}."));
-    Some(verdict.because(evidence).because(meaning).advise(FIND_HEAP_DAMAGE))
+    let mut verdict = verdict.because(evidence).because(meaning);
+    verdict.advice.extend(case.culprits_package().map(|package| {
+        format!("if it fails at this line every time, check the file or data that the call was given, and upgrade {package}.")
+    }));
+    Some(verdict.advise(find_heap_damage(case)))
 }
 
 fn assertion(case: &Case, message: Option<&str>) -> Option<Verdict> {
@@ -123,9 +139,7 @@ fn assertion(case: &Case, message: Option<&str>) -> Option<Verdict> {
     (message.is_some_and(is_said) || has(case, &ASSERTIONS)).then(|| {
         let summary = format!("Failed assertion: a check in {} did not hold.", case.culprit());
         Verdict::new(Cause::Assertion, Confidence::Certain, summary)
-            .because(message.map_or("The job's stderr has the condition.".into(), |message| {
-                format!("It said {}.", quoted(message))
-            }))
+            .because_of(message.map(|message| format!("It said {}.", quoted(message))))
             .advise(
                 "compare that condition with what the code was given: often the input is at fault.",
             )
@@ -133,7 +147,15 @@ fn assertion(case: &Case, message: Option<&str>) -> Option<Verdict> {
 }
 
 fn terminate(case: &Case) -> Option<Verdict> {
-    let exception = case.fault.and_then(|fault| fault.exception.as_ref());
+    // The runtime has printed the very one, while the stack may point at an older.
+    let copied = case.fault.and_then(|fault| fault.exception.clone());
+    let exception = match (copied, messages::uncaught_exception(case.origin)) {
+        (Some(copied), Some(printed)) if copied.type_name == printed.type_name => {
+            Some(Exception { message: printed.message.or(copied.message), ..copied })
+        }
+        (copied, printed) => printed.or(copied),
+    };
+    let exception = exception.as_ref();
     let is_cpp_runtime = |frame: &Frame| {
         ["libstdc++", "libc++"].iter().any(|it| frames::module_name(frame).starts_with(it))
     };
@@ -160,10 +182,11 @@ fn terminate(case: &Case) -> Option<Verdict> {
         case,
         &["pthread_exit", "__pthread_exit", "_Unwind_ForcedUnwind", "PyThread_exit_thread"],
     ) {
+        let why = "Python does that to a daemon thread that wants the GIL during shutdown.";
         return Some(
             verdict(format!("std::terminate: {thread} was ended in the middle of C++ code."))
-                .because("Python does that to a daemon thread that wants the GIL during shutdown.")
-                .advise("stop and join background threads before the script ends."),
+                .because_of(case.if_python(Some(why.into()), None))
+                .advise("stop and join background threads before the program ends."),
         );
     }
     let is_unwinding =
@@ -178,7 +201,7 @@ fn terminate(case: &Case) -> Option<Verdict> {
                  can end so, as does a std::thread that was not joined.",
                 )
                 .because_of(gil::may_be_pybind11(case))
-                .advise("read the job's last lines on stderr, which say more."),
+                .advise("join or detach each thread before its object is destroyed."),
         );
     }
     let what = exception.map_or("an exception", |exception| &exception.type_name);
@@ -193,14 +216,35 @@ fn terminate(case: &Case) -> Option<Verdict> {
         }
         _ => "mend what the exception complains of, or catch it in the C++ code.",
     };
+    let in_openmp = frames::above_python(case.frames).iter().any(|frame| {
+        frames::is_openmp(frame) || frame.function.as_ref().is_some_and(|it| it.contains("_omp_fn"))
+    });
+    let in_destructor =
+        frames::culprit(case.frames).is_some_and(|it| frames::plain_name(it).contains("::~"));
+    let why = match (in_openmp, is_unwinding || in_destructor) {
+        (true, _) => {
+            "It was thrown in an OpenMP parallel region, which no exception may leave.".into()
+        }
+        (_, true) => {
+            "It tried to leave a destructor or a noexcept function, which C++ forbids.".into()
+        }
+        _ => format!(
+            "Nothing in {thread} caught it{}.",
+            case.if_python(", and Python's `except` cannot", "")
+        ),
+    };
+    let (place, passed_on) = match was_rethrown(case) {
+        true => (
+            String::new(),
+            Some(format!("It was thrown elsewhere: {culprit} only threw it again.")),
+        ),
+        false => (format!(" in {culprit}"), None),
+    };
     Some(
-        verdict(format!("Uncaught C++ exception: {what} in {culprit}."))
+        verdict(format!("Uncaught C++ exception: {what}{place}."))
             .because_of(message.map(|message| format!("It says {}.", quoted(message))))
-            .because(match is_unwinding {
-                true => "It tried to leave a destructor or a noexcept function, which C++ forbids."
-                    .into(),
-                false => format!("Nothing in {thread} caught it, and Python's `except` cannot."),
-            })
+            .because_of(passed_on)
+            .because(why)
             .advise(advice),
     )
 }
@@ -209,8 +253,11 @@ fn other(case: &Case, message: Option<&str>) -> Verdict {
     let (culprit, said) = (case.culprit(), |words| message.is_some_and(|it| it.contains(words)));
     let overrun =
         "check the sizes of what that function copies, or build it with -fsanitize=address.";
-    let read_stderr =
-        "read the job's last lines on stderr: code that aborts usually says why first.";
+    let has_spoken = message.is_some() || !messages::fatal(case.origin).is_empty();
+    let mend = match has_spoken {
+        true => "mend what that message complains of.",
+        false => "check what that code was given: it gave up instead of returning an error.",
+    };
     let fatal_error = frames::above_python(case.frames).iter().any(|frame| {
         frame.interpreter
             && frames::is_named(
@@ -223,21 +270,18 @@ fn other(case: &Case, message: Option<&str>) -> Verdict {
     } else if said("buffer overflow") || has(case, &["__chk_fail"]) {
         (format!("the C library stopped {culprit} from overrunning a buffer"), overrun)
     } else if fatal_error {
-        (
-            "the Python interpreter met a fatal error".into(),
-            "read the line \"Fatal Python error\" on stderr.",
-        )
-    } else if has(case, &["abort"]) || case.signal != "SIGABRT" {
+        ("the Python interpreter met a fatal error".into(), mend)
+    } else if has(case, &["abort", "raise"]) || case.signal != "SIGABRT" {
         let thread = case.thread.filter(|thread| thread.tid != case.origin.pid);
         let thread = thread.map(|thread| format!(" in {}", case.thread_name(thread.tid)));
-        (format!("{culprit} called abort(){}", thread.unwrap_or_default()), read_stderr)
+        (format!("{culprit} called abort(){}", thread.unwrap_or_default()), mend)
     } else {
-        ("the process got SIGABRT".into(), read_stderr)
+        ("the process got SIGABRT".into(), mend)
     };
     // Unless its caller is known, it may have been any kind of abort.
     let is_known = frames::culprit(case.frames).is_some_and(|frame| !frames::is_runtime(frame));
     let confidence =
-        if is_known || message.is_some() { Confidence::Certain } else { Confidence::Possible };
+        if is_known || has_spoken { Confidence::Certain } else { Confidence::Possible };
     Verdict::new(Cause::Abort, confidence, format!("Abort: {what}."))
         .because_of(message.map(|message| format!("It said {}.", quoted(message))))
         .advise(advice)

@@ -2,7 +2,7 @@
 
 use segtrace_common::PAGE_SIZE;
 
-use super::aborts::FIND_HEAP_DAMAGE;
+use super::aborts::find_heap_damage;
 use super::{Case, frames, pointers};
 use crate::arch::instructions::{Access, Action};
 use crate::report::{Cause, Confidence, FoundBy, Verdict, names};
@@ -42,10 +42,10 @@ pub(crate) fn bad_jump(case: &Case) -> Option<Verdict> {
         ))
         .because_of(pointers::whereabouts(case, &access))
         .advise("keep the library loaded (no dlclose) while its functions or threads are in use."),
-        None if address == 0 && caller.is_some() => verdict(format!(
-            "{who} called a null function pointer"
-        ))
-        .advise("look for a callback or a table entry that was never set, or a failed dlsym."),
+        None if address == 0 && caller.is_some() => {
+            verdict(format!("{who} called a null function pointer"))
+                .advise("look for a callback or a table entry that was never set.")
+        }
         None => verdict(format!("{who} went to {address:#x}, where there is no code"))
             .because_of(pointers::whereabouts(case, &access))
             .because_of((caller.is_none() && !is_at_jump).then(|| {
@@ -70,7 +70,7 @@ pub(crate) fn inside_allocator(case: &Case) -> Option<Verdict> {
                 case.culprit()
             ))
             .because_of(pointers::whereabouts(case, &access))
-            .advise(FIND_HEAP_DAMAGE)
+            .advise(find_heap_damage(case))
     })
 }
 
@@ -89,8 +89,11 @@ pub(crate) fn write_to_read_only(case: &Case) -> Option<Verdict> {
         ),
         (None, Some(file)) => (
             format!("a read-only mapping of {}", file.path),
-            "copy the data before changing it in place (.copy(), .clone()), or map the file \
-             copy-on-write (numpy's mmap_mode=\"c\").",
+            case.if_python(
+                "copy the data before changing it in place (.copy(), .clone()), or map the file \
+                 copy-on-write (numpy's mmap_mode=\"c\").",
+                "copy the data before changing it in place, or map the file with PROT_WRITE.",
+            ),
         ),
         (None, None) => {
             ("memory that was made read-only".into(), "copy the data before changing it.")
@@ -161,9 +164,10 @@ pub(crate) fn invalid(case: &Case) -> Option<Verdict> {
         return Some(
             verdict(format!("memory that is not aligned to {alignment} bytes"))
                 .because_of(access.address.map(|at| format!("The address was {at:#x}.")))
-                .advise(
+                .advise(case.if_python(
                     "pass it a fresh copy (.clone(), .copy()) instead of a slice or a raw buffer.",
-                ),
+                    "pass it memory from aligned_alloc, or use instructions that need no alignment.",
+                )),
         );
     }
     let was_unmapped = access.address.is_some_and(|address| {
@@ -175,9 +179,10 @@ pub(crate) fn invalid(case: &Case) -> Option<Verdict> {
         None => verdict("through a damaged pointer".into()),
     };
     let advice = match was_unmapped {
-        true => {
-            "keep the owner of that memory (the array, tensor or mmap) alive and open while it is used."
-        }
+        true => case.if_python(
+            "keep the owner of that memory (the array, tensor or mmap) alive and open while it is used.",
+            "keep that memory mapped while it is used.",
+        ),
         false => pointers::advice(case, &access),
     };
     Some(verdict.because_of(pointers::whereabouts(case, &access)).advise(advice))

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::space::Space;
 use super::{conclude, cuts, gpu_libraries};
 use crate::recorder::JobRecord;
-use crate::report::{Count, FORMAT, Gpus, Host, Process, Profile, Report, Verdict};
+use crate::report::{Count, FORMAT, Gpus, Host, JobOutcome, Process, Profile, Report, Verdict};
 
 const SAMPLES_ARE_LATE: &str = "The samples are left out: naming their frames took too long.";
 const SAMPLES_GAVE_WAY: &str = "The samples are left out: too many profiles were being made.";
@@ -57,6 +57,7 @@ pub(crate) fn build_report(record: JobRecord, samples: Samples, facts: Facts) ->
         host: facts.host,
         job: None,
         verdict: Verdict::default(),
+        outcome: record.outcome,
         origin: record.origin,
         fallout: record.fallout,
         others: record.others,
@@ -87,6 +88,11 @@ pub(crate) fn build_report(record: JobRecord, samples: Samples, facts: Facts) ->
         fault.cpu_flags = Some(facts.cpu_flags);
     }
     if report.is_failure() { judged(report) } else { report }
+}
+
+/// The next revision of a report whose job has ended since.
+pub(crate) fn with_outcome(report: Report, outcome: JobOutcome) -> Report {
+    Report { outcome: Some(outcome), revision: report.revision + 1, ..report }
 }
 
 /// A stored report, made again after `name_frames` has been through its processes.

@@ -1,9 +1,11 @@
 //! The evidence that rules read.
 
-use super::frames;
 use super::space::Space;
+use super::{frames, generated};
 use crate::arch::instructions::{Access, Instruction};
-use crate::report::{Fault, Frame, Module, Process, Report, Sender, Thread};
+use crate::report::{Fault, FoundBy, Frame, Module, Package, Process, Report, Sender, Thread};
+
+const MOST_ANCESTORS: usize = 64;
 
 pub(crate) struct Case<'a> {
     pub report: &'a Report,
@@ -34,6 +36,10 @@ impl<'a> Case<'a> {
             .filter(|_| matches!(signal, "SIGSEGV" | "SIGBUS"))
             .and_then(|(fault, thread)| Access::of(fault, thread, instruction.as_ref()));
         let frames = thread.map_or(&[][..], |thread| &thread.frames);
+        // A handler only passes on the signal that the code beneath it raised.
+        let handler = frames.iter().rposition(|frame| frame.found_by == Some(FoundBy::SignalFrame));
+        let frames =
+            &frames[handler.filter(|_| origin.ended_itself && !signal.is_empty()).unwrap_or(0)..];
         Self {
             report,
             origin,
@@ -63,6 +69,32 @@ impl<'a> Case<'a> {
         self.signal == "SIGABRT" || halted && self.frames.first().is_some_and(frames::is_runtime)
     }
 
+    /// Whether the process chose to end, as opposed to being stopped.
+    pub(crate) fn has_given_up(&self) -> bool {
+        (self.is_abort() || self.origin.ended_itself) && self.outside_sender().is_none()
+    }
+
+    /// Whether the stack shows what failed, and not only where the process happened to be.
+    pub(crate) fn has_failed_in_place(&self) -> bool {
+        (self.fault.is_some() || self.origin.ended_itself) && self.outside_sender().is_none()
+    }
+
+    pub(crate) fn culprits_package(&self) -> Option<&Package> {
+        self.module_of(frames::culprit(self.frames)?)?.package.as_ref()
+    }
+
+    /// Advice on Python is only for a process that has it.
+    pub(crate) fn if_python<T>(&self, with: T, without: T) -> T {
+        if self.origin.python.is_some() { with } else { without }
+    }
+
+    /// The origin's, nearest first.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
+        let report = self.report;
+        let parent = move |process: &&Process| report.process(process.parent_pid);
+        std::iter::successors(Some(self.origin), parent).skip(1).take(MOST_ANCESTORS)
+    }
+
     /// The other process that sent the signal, if one did.
     pub(crate) fn outside_sender(&self) -> Option<&'a Sender> {
         let sender = self.origin.sender.as_ref().filter(|sender| sender.signal == self.signal)?;
@@ -80,7 +112,11 @@ impl<'a> Case<'a> {
 
     /// `decode (decoder.so)`: the code that is to be looked at first.
     pub(crate) fn culprit(&self) -> String {
-        frames::culprit(self.frames).map_or_else(|| "native code".into(), frames::describe)
+        match frames::culprit(self.frames) {
+            Some(frame) if generated::is_generated(frame) => generated::describe(self),
+            Some(frame) => frames::describe(frame),
+            None => "native code".into(),
+        }
     }
 
     /// `rank 1 (pid 4243)` or `python (pid 4243)`

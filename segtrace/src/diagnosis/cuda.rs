@@ -2,7 +2,8 @@
 
 use super::Case;
 use crate::report::{
-    Cause, Confidence, Culprit, GpuFailure, GpuMemory, GpuUse, TimedXid, Verdict, XidMatch, units,
+    Cause, Confidence, Culprit, GpuFailure, GpuMemory, GpuUse, PointsTo, TimedXid, Verdict,
+    XidMatch, units,
 };
 
 /// A remark, as it needs the other rules' answer. An exit or a bare abort is how a program gives
@@ -85,6 +86,7 @@ fn cuda_error(failure: &GpuFailure) -> Verdict {
         ("a kernel failed and left the context unusable", FIND_KERNEL)
     };
     Verdict::new(Cause::CudaError, Confidence::Likely, format!("CUDA error: {what}."))
+        .pointing_to(if advice == CHECK_HARDWARE { PointsTo::Host } else { PointsTo::Program })
         .because(
             "Kernels run asynchronously: the call that met the error may come after its cause.",
         )
@@ -118,6 +120,11 @@ fn gpu_fault(case: &Case, TimedXid { event, .. }: &TimedXid) -> Verdict {
     let device = devices.find(|device| device.pci_address.starts_with(&event.pci_address));
     let summary = format!("GPU fault: Xid {}{meaning}, which {whom}.", event.xid);
     Verdict::new(Cause::GpuFault, confidence, summary)
+        .pointing_to(match event.points_to {
+            Culprit::Program => PointsTo::Program,
+            Culprit::Hardware | Culprit::Driver => PointsTo::Host,
+            Culprit::Consequence | Culprit::Unknown => PointsTo::Unknown,
+        })
         .because_of(device.map(|device| format!("That GPU is {} ({}).", device.name, device.uuid)))
         .advise(advice)
 }

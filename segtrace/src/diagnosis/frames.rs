@@ -2,6 +2,10 @@
 
 use crate::report::{Frame, FrameKind, names};
 
+/// They only start a program, or a thread of OpenMP.
+const STARTERS: [&str; 4] =
+    ["_start", "gomp_thread_start", "__kmp_invoke_microtask", "__kmp_launch_thread"];
+
 /// The C and C++ runtimes, which fail for their callers' mistakes.
 const RUNTIMES: [&str; 8] =
     ["ld-linux", "libstdc++", "libc++", "libgcc_s", "libunwind", "libdl", "libm.so", "libm-"];
@@ -18,12 +22,22 @@ pub(crate) fn is_runtime(frame: &Frame) -> bool {
     names::is_in_c_library(frame) || RUNTIMES.iter().any(|it| module_name(frame).starts_with(it))
 }
 
-/// The standard library's and pybind11's templates, which are compiled into their users' libraries.
+/// Generic code that works for its caller: the standard libraries', pybind11's and torch's loops.
 pub(crate) fn is_template(frame: &Frame) -> bool {
     let name = names::short_function(frame);
-    ["std::", "__gnu_cxx::", "__cxxabiv1::", "pybind11::"]
-        .iter()
-        .any(|scope| name.starts_with(scope))
+    [
+        "std::",
+        "__gnu_cxx::",
+        "__cxxabiv1::",
+        "pybind11::",
+        "alloc::",
+        "core::",
+        "c10::function_ref",
+        "at::TensorIterator",
+        "at::internal::",
+    ]
+    .iter()
+    .any(|scope| name.starts_with(scope))
 }
 
 /// A native frame that is neither a runtime's, nor the interpreter's, nor a jump to nowhere.
@@ -32,7 +46,8 @@ pub(crate) fn is_own_code(frame: &Frame) -> bool {
         && frame.module.is_some()
         && !is_runtime(frame)
         && !names::is_plumbing(frame)
-        && frame.function.as_deref() != Some("_start")
+        && !names::is_messenger(frame)
+        && !frame.function.as_deref().is_some_and(|it| STARTERS.contains(&it))
 }
 
 /// The native frames that the innermost Python frame led to.
@@ -44,7 +59,7 @@ pub(crate) fn above_python(frames: &[Frame]) -> &[Frame] {
 pub(crate) fn culprit(frames: &[Frame]) -> Option<&Frame> {
     let native = above_python(frames).iter().filter(|frame| frame.module.is_some());
     // What the interpreter does for a caller far below is not that caller's doing.
-    let near = || native.clone().filter(|frame| !is_runtime(frame)).take(12);
+    let near = || native.clone().filter(|it| !is_runtime(it) && !names::is_messenger(it)).take(12);
     (native.clone().take_while(|frame| !names::is_plumbing(frame)))
         .find(|frame| is_own_code(frame) && !is_template(frame))
         .or_else(|| near().find(|frame| is_own_code(frame) && !is_template(frame)))
@@ -76,21 +91,39 @@ pub(crate) fn has_called(frame: &Frame, any_of: &[&str]) -> bool {
 /// `decode (decoder.so)`, `load (job.py:24)` or `decoder.so+0x11a9`
 pub(crate) fn describe(frame: &Frame) -> String {
     let name = names::short_function(frame);
-    match (&frame.file, frame.line, &frame.module) {
-        (Some(file), Some(line), _) if is_python(frame) => {
-            format!("{name} ({}:{line})", names::short_source(file))
-        }
+    match (names::source_line(frame), &frame.module) {
+        (Some(line), _) if is_python(frame) => format!("{name} ({line})"),
         _ if module_name(frame).starts_with("libffi") => "a function that ctypes ran".into(),
-        (_, _, Some(module)) if frame.function.is_some() => {
+        (_, Some(module)) if frame.function.is_some() => {
             format!("{name} ({})", names::short_module(module))
         }
         _ => name,
     }
 }
 
+/// With the text of its line, if that is known.
+pub(crate) fn with_source(frame: &Frame) -> String {
+    let source = frame.source.as_ref().map(|source| format!(": `{source}`"));
+    describe(frame) + &source.unwrap_or_default()
+}
+
+pub(crate) fn is_openmp(frame: &Frame) -> bool {
+    is_openmp_runtime(module_name(frame))
+}
+
+pub(crate) fn is_openmp_runtime(file_name: &str) -> bool {
+    ["libgomp", "libomp.", "libomp-", "libiomp"].iter().any(|it| file_name.starts_with(it))
+}
+
 /// The innermost Python frame of the user's own files, or else the innermost of any.
 pub(crate) fn python_line(frames: &[Frame]) -> Option<&Frame> {
-    let mut python = frames.iter().filter(|frame| is_python(frame));
+    python_line_of(frames.iter())
+}
+
+pub(crate) fn python_line_of<'a>(
+    frames: impl Iterator<Item = &'a Frame> + Clone,
+) -> Option<&'a Frame> {
+    let mut python = frames.filter(|frame| is_python(frame));
     let own = python.clone().find(|frame| !names::is_installed(frame));
     own.or_else(|| python.next())
 }

@@ -73,7 +73,8 @@ pub(crate) fn arithmetic(case: &Case) -> Option<Verdict> {
         ("FPE_INTDIV", Some(0)) => ("divided an integer by zero", zero),
         ("FPE_INTDIV", Some(_)) => (
             "made an integer division whose result does not fit",
-            "look for the most negative integer divided by -1.",
+            "look for the most negative integer divided by -1. A NaN or an infinity that is cast to an \
+             integer becomes that number.",
         ),
         ("FPE_INTDIV", None) => {
             ("divided an integer by zero, or the most negative one by -1", zero)

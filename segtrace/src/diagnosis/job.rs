@@ -2,11 +2,14 @@
 //! follows another's.
 
 use super::Case;
-use crate::report::{Detail, Job, Process, Role, SignalAction, Trigger, Verdict};
+use crate::report::{
+    Detail, Job, PointsTo, Process, RequestToEnd, Role, SignalAction, Trigger, Verdict,
+};
 
 /// Each variable of a rank's number, and the one that has the number of ranks.
-const WORLD_SIZES: [(&str, &str); 4] = [
+const WORLD_SIZES: [(&str, &str); 5] = [
     ("RANK", "WORLD_SIZE"),
+    ("NODE_RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
@@ -22,12 +25,11 @@ const LOST_PEER_WORDS: [&str; 4] = [
 const REQUESTS_TO_END: [&str; 3] = ["SIGTERM", "SIGINT", "SIGHUP"];
 /// Slurm kills what is left of a step long after its SIGTERM has left the window.
 const SLURM_DAEMON: &str = "slurmstepd";
-const MOST_ANCESTORS: usize = 64;
 
 pub(crate) fn describe(case: &Case) -> Option<Job> {
     let lead = lead(case);
-    let variable = |name: &str| lead.environment.get(name);
-    let (slurm, rendezvous) = (lead.slurm_job.clone(), rendezvous(lead));
+    let variable = |name: &str| told(case, lead).environment.get(name);
+    let (slurm, rendezvous) = (lead.slurm_job.clone(), rendezvous(told(case, lead)));
     slurm.as_ref().or(rendezvous.as_ref())?;
     let peers = peers(case, lead);
     let mut ranks: Vec<_> =
@@ -52,17 +54,17 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
         verdict.evidence.push("It had lost a peer, so this is probably a consequence.".into());
         let advice = "look for the rank that failed first: `segtrace list`, given the other hosts' \
             folders, names it.";
-        verdict.advice = vec![advice.into()];
+        (verdict.advice, verdict.points_to) = (vec![advice.into()], Some(PointsTo::Outside));
     }
 }
 
 /// The rank that the origin is or belongs to. For a launcher, one that it had running.
 fn lead<'a>(case: &Case<'a>) -> &'a Process {
     let report = case.report;
-    let lineage = std::iter::successors(Some(case.origin), |it| report.process(it.parent_pid));
+    let lineage = [case.origin].into_iter().chain(case.ancestors());
     let running = (report.processes())
         .filter(|it| existed(case, it) && it.exit.as_ref().is_none_or(|exit| exit.time_ns >= 0));
-    lineage.take(MOST_ANCESTORS).chain(running).find(|it| is_rank(it)).unwrap_or(case.origin)
+    lineage.chain(running).find(|it| is_rank(it)).unwrap_or(case.origin)
 }
 
 /// The ranks that ran together with `lead`, which a restart has neither preceded nor replaced.
@@ -72,8 +74,15 @@ fn peers<'a>(case: &Case<'a>, lead: &Process) -> Vec<&'a Process> {
         it.exit.as_ref().zip(began_ns).is_none_or(|(exit, began)| i128::from(exit.time_ns) >= began)
     };
     let ranks = case.report.processes().filter(|it| is_rank(it) && existed(case, it));
-    let master = rendezvous(lead);
-    ranks.filter(|it| overlaps(it) && rendezvous(it) == master).collect()
+    let master = rendezvous(told(case, lead));
+    ranks.filter(|it| overlaps(it) && rendezvous(told(case, it)) == master).collect()
+}
+
+/// The process whose variables place a rank. Lightning's rank 0 sets them only for the others.
+fn told<'a>(case: &Case<'a>, rank: &'a Process) -> &'a Process {
+    let mut started = case.report.processes().filter(|it| it.parent_pid == rank.pid && is_rank(it));
+    let may_lack_them = is_rank(rank) && !rank.environment.contains_key("WORLD_SIZE");
+    may_lack_them.then(|| started.next()).flatten().unwrap_or(rank)
 }
 
 fn is_rank(process: &Process) -> bool {
@@ -118,5 +127,8 @@ fn was_told_to_end(case: &Case) -> bool {
             && (signal.action == SignalAction::Sent && !signal.ignored)
             && REQUESTS_TO_END.contains(&signal.signal.as_str())
     });
-    requested || case.outside_sender().is_some_and(|sender| sender.name == SLURM_DAEMON)
+    let is_term = |it: &RequestToEnd| it.time_ns < 0 && it.sender.signal == "SIGTERM";
+    requested
+        || case.origin.requests_to_end.iter().any(is_term)
+        || case.outside_sender().is_some_and(|sender| sender.name == SLURM_DAEMON)
 }

@@ -1,6 +1,6 @@
 //! Mapped files that could not supply a page.
 
-use super::Case;
+use super::{Case, disks};
 use crate::arch::instructions::Action;
 use crate::report::{Cause, Confidence, MappedFile, Verdict, units};
 
@@ -26,14 +26,23 @@ pub(crate) fn bus_error(case: &Case) -> Option<Verdict> {
         let summary = format!("Mapped file truncated: {path} is shorter than its mapping.");
         Verdict::new(Cause::MappedFileTruncated, Confidence::Certain, summary)
             .because(figures)
-            .because("It was cut or rewritten after it was mapped, unless it was never that long.")
+            .because(match case.origin.writing.iter().any(|it| it.path == *path) {
+                true => "This very process had it open for writing, so it may be saving over what it reads.",
+                false => "It was cut or rewritten after it was mapped, unless it was never that long.",
+            })
             .advise(rewrite)
     } else if case.access.is_some_and(|access| access.action == Action::Write) {
-        let summary =
-            format!("Cause unknown: the file system refused a write to the mapped {path}.");
-        Verdict::new(Cause::Unknown, Confidence::Possible, summary)
-            .because(figures)
-            .advise("check for a full disk or quota, and for errors of the storage in `dmesg`.")
+        let touched =
+            format!("{culprit} wrote to it through a mapping, where a lack of room is SIGBUS.");
+        let file_system = disks::measured(case, path);
+        let mut verdict = disks::full(case, Some(path), false, None);
+        verdict.evidence.insert(0, touched);
+        match file_system.map(disks::is_full) {
+            Some(true) => verdict,
+            None => Verdict { confidence: Confidence::Likely, ..verdict },
+            Some(false) => Verdict { confidence: Confidence::Possible, ..verdict }
+                .advise("check the quota too, and look for errors of the storage in `dmesg`."),
+        }
     } else {
         let summary = format!("Mapped file truncated: {path} may have been rewritten in place.");
         Verdict::new(Cause::MappedFileTruncated, Confidence::Possible, summary)

@@ -9,20 +9,29 @@ mod build;
 mod case;
 mod cuda;
 mod cuts;
+mod disks;
+mod exits;
 mod frames;
+mod generated;
 mod gil;
 mod gpu_libraries;
+mod growth;
 mod instructions;
 mod job;
 mod kills;
+mod known;
 mod libraries;
+mod limits;
 mod mapped_files;
+mod memory;
+mod messages;
 mod overflow;
 mod ownership;
 mod peers;
 mod pointers;
 mod roles;
 mod shared_memory;
+mod shortages;
 mod shutdown;
 mod signals;
 mod signature;
@@ -31,15 +40,17 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod verdict;
+mod versions;
 
-pub(crate) use self::build::{Facts, Samples, build_report, with_new_names};
+pub(crate) use self::build::{Facts, Samples, build_report, with_new_names, with_outcome};
 use self::case::Case;
 use self::space::Space;
 use crate::report::{Report, Verdict};
 
 /// The most specific first.
 const RULES: &[fn(&Case) -> Option<Verdict>] = &[
-    kills::out_of_memory,
+    memory::out_of_memory,
+    limits::signal,
     kills::killed,
     shared_memory::failed_reservation,
     signals::sent_from_outside,
@@ -48,6 +59,7 @@ const RULES: &[fn(&Case) -> Option<Verdict>] = &[
     libraries::replaced,
     shared_memory::bus_error,
     mapped_files::bus_error,
+    exits::abrupt,
     gil::api_without_gil,
     aborts::abort,
     instructions::illegal,
@@ -61,15 +73,22 @@ const RULES: &[fn(&Case) -> Option<Verdict>] = &[
 
 /// In the order in which their sentences are read.
 const REMARKS: &[fn(&Case, &mut Verdict)] = &[
-    // First, because it can replace the cause.
+    // First, because they can replace the cause.
     cuda::remark,
+    shortages::remark,
+    versions::remark,
     shutdown::remark,
+    messages::remark,
+    generated::remark,
     ownership::whose_code,
     ownership::earlier_damage,
+    pointers::clash,
+    known::remark,
     ownership::other_threads,
     pointers::bit_flip,
     libraries::remark,
     shared_memory::remark,
+    disks::half_written,
     peers::ended_before,
     peers::failed_alike,
     peers::lost_connections,
@@ -86,5 +105,6 @@ fn conclude(report: &mut Report, space: &Space, cpu_flags: &str) {
     let found = RULES.iter().find_map(|rule| rule(&case));
     let mut verdict = found.unwrap_or_else(|| signals::unexplained(&case));
     REMARKS.iter().for_each(|remark| remark(&case, &mut verdict));
+    verdict.points_to.get_or_insert(verdict::points_to(verdict.cause));
     (report.job, report.verdict) = (job::describe(&case), verdict);
 }

@@ -40,24 +40,33 @@ pub(crate) fn stack_overflow(case: &Case) -> Option<Verdict> {
         false => format!("the {} stack of {}", units::bytes(size), case.failing_thread_name()),
     };
     let cycle = frames::deepest_cycle(case.frames).filter(|(_, repeat)| *repeat >= TELLING_REPEAT);
+    // Hardened code touches a huge frame page by page, and so faults just below the stack.
+    let frame_start = case.register(FRAME_POINTER).filter(|it| stack.contains(it));
+    let own_frame = frame_start.map_or(0, |start| start.saturating_sub(pointer));
     let is_huge_frame = stack.start.saturating_sub(pointer) > NEAR
-        || cycle.is_none() && case.frames.len() < 64 && stack.start.saturating_sub(pointer) > REACH;
+        || cycle.is_none()
+            && case.frames.len() < 64
+            && (stack.start.saturating_sub(pointer) > REACH || own_frame > size / 2);
     let (what, advice) = match cycle {
         Some((turn, _)) => recursion(turn),
         None if is_huge_frame => (
             format!("the local variables of {}", case.culprit()),
-            "put that function's large array on the heap, or give it smaller inputs.",
+            match case.culprits_package() {
+                Some(_) => "give that call its data in smaller pieces.",
+                None => "put that function's large array on the heap, or give it smaller inputs.",
+            },
         ),
         None => ("its calls".into(), "look in the stack for deep calls or large local arrays."),
     };
     let is_sure = case.access.is_some() && (below <= NEAR || is_main && below <= 128 * NEAR);
     let confidence = if is_sure { Confidence::Certain } else { Confidence::Likely };
     let larger = match (is_main, cycle.is_some()) {
-        (true, true) => "A larger `ulimit -s` only postpones this.",
+        (true, true) => "A larger `ulimit -s` helps only if the recursion has an end.",
         (true, false) => "A larger `ulimit -s` also helps.",
-        (false, _) => {
-            "Threads get larger stacks by threading.stack_size, OMP_STACKSIZE or `ulimit -s`."
-        }
+        (false, _) => case.if_python(
+            "Threads get larger stacks by threading.stack_size, OMP_STACKSIZE or `ulimit -s`.",
+            "Threads get larger stacks by pthread_attr_setstacksize, OMP_STACKSIZE or `ulimit -s`.",
+        ),
     };
     let position = match case.access {
         Some(_) => format!("The fault address is {} below the stack", units::bytes(below)),
@@ -115,23 +124,34 @@ fn recursion(turn: &[Frame]) -> (String, &'static str) {
         turn.iter().map(frames::plain_name).any(|name| parts.iter().any(|it| name.contains(it)))
     };
     let chain = "keep the chain of objects shorter, or free it link by link in a loop.";
-    if any(&["torch::autograd::deleteNode", "torch::autograd::Node::~"]) {
+    if any(&["torch::autograd::"]) && any(&["::~", "::delete", "::_M_release"]) {
         let advice = "detach tensors that you keep from step to step (loss.item(), .detach()), so \
                       that their graph does not grow.";
         ("freeing a long autograd graph".into(), advice)
     } else if turn.iter().any(frames::is_python) {
         let advice = "end the recursion sooner or make it a loop, and do not raise \
-                      sys.setrecursionlimit beyond what the stack holds.";
+                      the recursion limit (sys.setrecursionlimit) beyond what the stack holds.";
         ("recursion through Python and native code".into(), advice)
     } else if any(&["::~", "::_M_dispose", "::_M_release"]) {
         ("a chain of C++ destructors".into(), chain)
     } else if any(&["_dealloc", "_Py_Dealloc", "drop_in_place"]) {
         ("freeing a long chain of objects".into(), chain)
+    } else if turn.iter().all(|frame| names::is_plumbing(frame) || frames::is_runtime(frame)) {
+        let advice = "make the data less deeply nested. Python's recursion limit would have raised \
+                      RecursionError first, so look for who raised it with sys.setrecursionlimit.";
+        let is_pickle = turn.iter().any(|frame| frames::module_name(frame).starts_with("_pickle"));
+        (
+            format!(
+                "recursion in {}",
+                if is_pickle || any(&["save_reduce"]) { "pickle" } else { "the interpreter" }
+            ),
+            advice,
+        )
     } else {
         let name = telling_names(turn).into_iter().next().unwrap_or_default();
         (
             format!("recursion in {name}"),
-            "look for data that is nested too deeply or refers to itself.",
+            "look for data that is nested too deeply, refers to itself or has many equal values.",
         )
     }
 }
@@ -171,6 +191,5 @@ fn origin_in_python(case: &Case, turn: Option<&[Frame]>) -> Option<String> {
     let below: Vec<_> =
         case.frames.iter().skip(below.unwrap_or(0)).filter(is_outside).cloned().collect();
     let frame = frames::python_line(&below)?;
-    let source = frame.source.as_ref().map(|source| format!(": `{source}`")).unwrap_or_default();
-    Some(format!("It began in {}{source}.", frames::describe(frame)))
+    Some(format!("It began in {}.", frames::with_source(frame)))
 }

@@ -1,8 +1,9 @@
 //! Whose code failed, who called it, and who else was in it.
 
 use super::verdict::{capitalised, listed};
-use super::{Case, aborts, frames, pointers};
-use crate::report::{Cause, Frame, Package, Thread, Verdict, names, units};
+use super::{Case, aborts, frames, generated, pointers};
+use crate::arch::instructions::Access;
+use crate::report::{Cause, Frame, Thread, Verdict, names, units};
 
 /// Parts of the names of containers' inner functions.
 const CONTAINERS: [&str; 14] = [
@@ -40,6 +41,10 @@ fn is_bad_pointer(cause: Cause) -> bool {
     matches!(cause, Cause::NullDereference | Cause::InvalidAddress | Cause::BadJump)
 }
 
+fn is_stray(case: &Case, access: &Access) -> bool {
+    pointers::is_wild(case, access) && pointers::index(case, access).is_none()
+}
+
 pub(crate) fn whose_code(case: &Case, verdict: &mut Verdict) {
     let is_of_the_code = !matches!(
         verdict.cause,
@@ -48,16 +53,19 @@ pub(crate) fn whose_code(case: &Case, verdict: &mut Verdict) {
             | Cause::LibraryReplaced
             | Cause::StackOverflow
     );
-    if !is_of_the_code || case.fault.is_none() || case.outside_sender().is_some() {
+    if !is_of_the_code || !case.has_failed_in_place() || aborts::was_rethrown(case) {
         return;
     }
-    let Some(culprit) = frames::culprit(case.frames) else { return };
+    let Some(culprit) = frames::culprit(case.frames).filter(|it| !generated::is_generated(it))
+    else {
+        return;
+    };
     let package = |frame: &Frame| case.module_of(frame)?.package.as_ref();
-    let label = |Package { name, version }: &Package| format!("{name} {version}");
     let module = names::short_module(culprit.module.as_deref().unwrap_or_default());
     let owner = match package(culprit) {
-        Some(package) => format!("{module} belongs to {}", label(package)),
+        Some(package) => format!("{module} belongs to {package}"),
         None if frames::is_own_code(culprit)
+            && case.origin.python.is_some()
             && is_bad_pointer(verdict.cause)
             && damaged_structure(case).is_some() =>
         {
@@ -72,11 +80,11 @@ pub(crate) fn whose_code(case: &Case, verdict: &mut Verdict) {
         frames::is_python(frame) || frames::is_own_code(frame) && !is_same
     });
     let native = native.filter(|frame| !frames::is_python(frame)).map(|frame| {
-        let of = package(frame).map(|package| format!(" of {}", label(package)));
+        let of = package(frame).map(|package| format!(" of {package}"));
         format!("by {}{}", frames::describe(frame), of.unwrap_or_default())
     });
     let python =
-        frames::python_line(case.frames).map(|it| format!("from {}", frames::describe(it)));
+        frames::python_line(case.frames).map(|it| format!("from {}", frames::with_source(it)));
     let callers = native.into_iter().chain(python).collect::<Vec<_>>().join(", ");
     let thread = case.failing_thread_name();
     verdict.evidence.push(match line_behind_openmp(case) {
@@ -93,14 +101,20 @@ pub(crate) fn whose_code(case: &Case, verdict: &mut Verdict) {
 
 /// The Python line whose parallel loop the failing thread had a part of, if only one had such a loop.
 fn line_behind_openmp<'a>(case: &Case<'a>) -> Option<&'a Frame> {
-    let is_in_loop = |stack: &[Frame]| {
-        let mut modules = frames::above_python(stack).iter().map(frames::module_name);
-        modules.any(|name| ["libgomp", "libomp", "libiomp"].iter().any(|it| name.starts_with(it)))
-    };
+    let is_in_loop = |stack: &[Frame]| frames::above_python(stack).iter().any(frames::is_openmp);
     let stacks = case.origin.threads.iter().map(|thread| thread.frames.as_slice());
     let mut lines = stacks.filter(|stack| is_in_loop(stack)).filter_map(frames::python_line);
     let is_worker = is_in_loop(case.frames) && frames::python_line(case.frames).is_none();
     lines.next().filter(|_| is_worker && lines.next().is_none())
+}
+
+/// The same for a worker of any pool, if only one thread was in the user's code.
+pub(crate) fn line_behind_pool<'a>(case: &Case<'a>) -> Option<&'a Frame> {
+    line_behind_openmp(case).or_else(|| {
+        let stacks = case.origin.threads.iter().map(|thread| &thread.frames);
+        let mut lines = stacks.filter_map(|stack| stack.iter().find(|it| names::is_users(it)));
+        lines.next().filter(|_| lines.next().is_none())
+    })
 }
 
 /// What the innermost frames were walking through.
@@ -128,7 +142,7 @@ fn damaged_structure(case: &Case) -> Option<&'static str> {
 pub(crate) fn earlier_damage(case: &Case, verdict: &mut Verdict) {
     let Some(structure) = damaged_structure(case).filter(|_| is_bad_pointer(verdict.cause)) else {
         // A container's code is often inlined, and then has no name.
-        let is_wild = case.access.is_some_and(|access| pointers::is_wild(case, &access));
+        let is_wild = case.access.is_some_and(|it| is_stray(case, &it));
         return verdict.evidence.extend((is_wild && verdict.cause == Cause::InvalidAddress).then(
             || {
                 "A pointer that is so far off means a wild index or stride, or earlier damage."
@@ -148,7 +162,7 @@ pub(crate) fn earlier_damage(case: &Case, verdict: &mut Verdict) {
     if verdict.cause == Cause::InvalidAddress {
         verdict.advice = vec![
             "upgrade that library, and keep its objects to one thread at a time.".into(),
-            aborts::FIND_HEAP_DAMAGE.into(),
+            aborts::find_heap_damage(case).into(),
         ];
     }
 }
@@ -158,7 +172,8 @@ pub(crate) fn other_threads(case: &Case, verdict: &mut Verdict) {
     if !is_bad_pointer(verdict.cause) && verdict.cause != Cause::HeapCorruption {
         return;
     }
-    let Some(culprit) = frames::culprit(case.frames).filter(|it| frames::is_own_code(it)) else {
+    let is_known = |frame: &&Frame| frames::is_own_code(frame) && !generated::is_generated(frame);
+    let Some(culprit) = frames::culprit(case.frames).filter(is_known) else {
         return;
     };
     let class =
@@ -181,12 +196,27 @@ pub(crate) fn other_threads(case: &Case, verdict: &mut Verdict) {
                 || in_class
                 || container(frame).is_some_and(|it| own_containers.contains(&it)))
     };
+    // A damaged pointer can also come from a thread that runs the same Python code in the same package.
+    let is_damaged =
+        verdict.cause == Cause::HeapCorruption || case.access.is_some_and(|it| is_stray(case, &it));
+    let caller = |stack: &[Frame]| {
+        frames::python_line(stack).map(|it| (it.file.clone(), it.function.clone()))
+    };
+    let is_sibling = |stack: &[Frame]| {
+        let mut packages = frames::above_python(stack)
+            .iter()
+            .filter_map(|it| case.module_of(it)?.package.as_ref());
+        is_damaged
+            && caller(stack).is_some_and(|it| Some(it) == caller(case.frames))
+            && packages.any(|it| Some(it) == case.culprits_package())
+    };
     let place = |thread: &'_ Thread| {
-        innermost(&thread.frames)
-            .any(is_alike)
+        (innermost(&thread.frames).any(is_alike) || is_sibling(&thread.frames))
             .then(|| frames::culprit(&thread.frames).map(names::short_function))?
     };
-    let alike: Vec<_> = (case.origin.threads.iter().skip(1))
+    let callers =
+        Vec::from_iter(case.origin.threads.iter().skip(1).filter(|it| place(it).is_some()));
+    let alike: Vec<_> = (callers.iter())
         .filter_map(|thread| {
             Some(format!("{} in {}", case.thread_name(thread.tid), place(thread)?))
         })
@@ -200,6 +230,12 @@ pub(crate) fn other_threads(case: &Case, verdict: &mut Verdict) {
             }),
             listed(alike, 2)
         ));
+        // The workers of a parallel loop are meant to be in the same code.
+        if case.frames.iter().any(frames::is_python)
+            && callers.iter().any(|it| it.frames.iter().any(frames::is_python))
+        {
+            verdict.advice.insert(0, "put one lock around all calls of that library, or use processes: it may not be thread-safe.".into());
+        }
     }
 }
 

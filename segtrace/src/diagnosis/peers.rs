@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::verdict::{capitalised, listed};
-use super::{Case, frames};
+use super::verdict::{capitalised, listed, quoted};
+use super::{Case, frames, messages};
 use crate::report::{Detail, Process, Role, Verdict, units};
 
 /// A peer that ended longer ago than this did not end "just before".
@@ -34,7 +34,9 @@ pub(crate) fn ended_before(case: &Case, verdict: &mut Verdict) {
     verdict
         .evidence
         .push(format!("Its peer {who} had {how} {ago} before, so this may be a consequence."));
-    verdict.advice.insert(0, format!("first read what {who} printed before it ended."));
+    let words = messages::fatal(peer).pop().or_else(|| messages::last(peer));
+    verdict.evidence.extend(words.map(|it| format!("That one's last words were {}.", quoted(it))));
+    verdict.advice.insert(0, format!("first find out why {who} ended."));
 }
 
 /// A bug in code that every rank runs strikes them all, and the first is no more to blame.
@@ -90,14 +92,17 @@ pub(crate) fn ended_by_launcher(case: &Case, verdict: &mut Verdict) {
         .filter_map(|process| {
             let sender = process.sender.as_ref()?;
             let launcher = case.report.process(sender.pid?)?;
-            (launcher.role == Some(Role::Launcher)).then_some((process.pid, sender, launcher.pid))
+            // Lightning's rank 0 is the launcher too.
+            let is_launcher =
+                launcher.role == Some(Role::Launcher) || launcher.pid == process.parent_pid;
+            is_launcher.then_some((process.pid, sender, launcher.pid))
         })
         .collect();
     let Some(&(_, sender, launcher)) = ended.first() else { return };
     verdict.evidence.push(format!(
-        "{} did not fail: the {} sent {} afterwards.",
+        "{} did not fail: {} sent {} afterwards.",
         capitalised(&several(case, &ended.iter().map(|&(pid, ..)| pid).collect())),
-        case.who(launcher),
+        case.who(launcher).replacen("launcher", "the launcher", 1),
         sender.signal
     ));
 }

@@ -1,8 +1,9 @@
 //! Gives each process its role, its rank and its job.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::frames;
+use crate::model::program;
 use crate::report::{Process, Report, Role, names};
 
 /// The innermost launcher's variable comes first: torchrun is often started by srun or mpirun.
@@ -10,14 +11,18 @@ const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "
 /// They stand between a launcher and a rank, and are neither.
 const WRAPPERS: [&str; 10] =
     ["sh", "bash", "dash", "zsh", "env", "time", "timeout", "unshare", "uv", "srun"];
+/// Lightning sets it, and `LOCAL_RANK`, but no `RANK`.
+const LIGHTNING: &str = "NODE_RANK";
 const MOST_ANCESTORS: usize = 64;
 
 type Rank = (&'static str, u32);
 
 struct Family<'a> {
     by_pid: HashMap<u32, &'a Process>,
-    /// Those that `torch.multiprocessing` started, with their ranks.
-    spawned: HashMap<u32, Rank>,
+    /// Those whose ranks no one variable tells.
+    counted: HashMap<u32, Rank>,
+    /// The parents of pools' workers, each with whether those are forked.
+    pools: HashSet<(u32, bool)>,
 }
 
 pub(crate) fn assign(report: &mut Report) {
@@ -31,6 +36,7 @@ pub(crate) fn assign(report: &mut Report) {
     for rank in ranks {
         if let Some(launcher) =
             family.ancestors(rank).find(|it| !is_wrapper(it) && !is_fork_server(it))
+            && family.counted.get(&launcher.pid).is_none_or(|(variable, _)| *variable != LIGHTNING)
         {
             places.insert(launcher.pid, (Some(Role::Launcher), None));
             torchrun_jobs.extend(torchrun_job(rank).map(|job| (launcher.pid, job)));
@@ -56,11 +62,15 @@ pub(crate) fn assign(report: &mut Report) {
 
 impl<'a> Family<'a> {
     fn new(report: &'a Report) -> Self {
-        let mut family = Self { by_pid: HashMap::new(), spawned: HashMap::new() };
+        let mut family =
+            Self { by_pid: HashMap::new(), counted: HashMap::new(), pools: HashSet::new() };
         for process in report.processes() {
             family.by_pid.entry(process.pid).or_insert(process);
         }
-        family.spawned = family.spawned_ranks(report).unwrap_or_default();
+        family.counted = family.spawned_ranks(report).unwrap_or_default();
+        family.counted.extend(lightning_ranks(report));
+        let workers = report.processes().filter(|it| is_pool_worker(it) && !is_loader_worker(it));
+        family.pools = workers.map(|worker| (worker.parent_pid, worker.forked)).collect();
         family
     }
 
@@ -94,7 +104,7 @@ impl<'a> Family<'a> {
 
     fn rank(&self, process: &'a Process) -> Option<Rank> {
         let mut lineage = std::iter::once(process).chain(self.ancestors(process));
-        lineage.find_map(|it| self.spawned.get(&it.pid).copied()).or_else(|| {
+        lineage.find_map(|it| self.counted.get(&it.pid).copied()).or_else(|| {
             let rank = |name| Some((name, process.environment.get(name)?.parse().ok()?));
             RANK_VARIABLES.into_iter().find_map(rank)
         })
@@ -104,6 +114,14 @@ impl<'a> Family<'a> {
         let rank = self.rank(process);
         if is_loader_worker(process) {
             return (Some(Role::LoaderWorker), rank);
+        }
+        let is_like_one = self.pools.contains(&(process.parent_pid, process.forked))
+            && (process.forked || is_spawned(process));
+        if !self.counted.contains_key(&process.pid) && (is_pool_worker(process) || is_like_one) {
+            return (Some(Role::PoolWorker), rank);
+        }
+        if !process.forked && program::is_notebook_kernel(&process.cmdline) {
+            return (Some(Role::NotebookKernel), None);
         }
         // Kubernetes operators give the launcher a `RANK` too, which is that of its node.
         let is_launched = |it: &Process| it.environment.contains_key("LOCAL_RANK");
@@ -116,6 +134,45 @@ impl<'a> Family<'a> {
             _ => (None, None),
         }
     }
+}
+
+/// Lightning's first process on a host is a rank too, and starts the others.
+fn lightning_ranks(report: &Report) -> Vec<(u32, Rank)> {
+    let number = |process: &Process, name| process.environment.get(name)?.parse::<u32>().ok();
+    let mut started: HashMap<u32, Vec<(u32, u32, u32)>> = HashMap::new();
+    for process in report.processes().filter(|it| !it.environment.contains_key("RANK")) {
+        if let (Some(node), Some(local @ 1..)) =
+            (number(process, LIGHTNING), number(process, "LOCAL_RANK"))
+        {
+            started.entry(process.parent_pid).or_default().push((process.pid, node, local));
+        }
+    }
+    // A rank's own children only inherit its variables.
+    started.retain(|&parent, _| {
+        report.process(parent).is_none_or(|it| number(it, "LOCAL_RANK").unwrap_or(0) == 0)
+    });
+    let ranks = started.into_iter().flat_map(|(first, others)| {
+        let (_, node, last) =
+            others.iter().copied().max_by_key(|&(.., local)| local).unwrap_or_default();
+        let rank = move |local: u32| {
+            (LIGHTNING, node.saturating_mul(last.saturating_add(1)).saturating_add(local))
+        };
+        others.into_iter().map(move |(pid, _, local)| (pid, rank(local))).chain([(first, rank(0))])
+    });
+    ranks.collect()
+}
+
+fn is_pool_worker(process: &Process) -> bool {
+    let loops = [
+        ("worker", "multiprocessing/pool.py"),
+        // `datasets.map` uses this fork of it.
+        ("worker", "multiprocess/pool.py"),
+        ("_process_worker", "concurrent/futures/process.py"),
+    ];
+    loops.iter().any(|(function, file)| has_frame(process, function, file))
+        || has_argument(process, "loky.backend.popen_loky_posix")
+        || has_argument(process, "workers/default_worker.py")
+        || process.name.starts_with("ray::")
 }
 
 fn has_frame(process: &Process, name: &str, path_end: &str) -> bool {

@@ -4,9 +4,7 @@ use segtrace_common::PAGE_SIZE;
 
 use super::verdict::share;
 use super::{Case, mapped_files};
-use crate::report::{
-    Cause, Confidence, Detail, FailedReservation, Process, Role, Usage, Verdict, names, units,
-};
+use crate::report::{Cause, Confidence, FailedReservation, Role, Usage, Verdict, names, units};
 
 pub(crate) fn failed_reservation(case: &Case) -> Option<Verdict> {
     let asked = case.origin.failed_reservation.as_ref().filter(|_| case.signal.is_empty())?;
@@ -35,7 +33,12 @@ pub(crate) fn bus_error(case: &Case) -> Option<Verdict> {
         _ => Confidence::Likely,
     };
     let (place, size) = (place_of(&file.path), units::bytes(file.size_bytes.get()));
-    let summary = format!("Out of shared memory: {place} had no page left for {}.", case.culprit());
+    let summary = match place.starts_with('/') && place != "/dev/shm" {
+        true => {
+            format!("Out of space: {place}, which lies in RAM, had no page left for a mapped file.")
+        }
+        false => format!("Out of shared memory: {place} had no page left for {}.", case.culprit()),
+    };
     let usage = file.file_system.map(|it| format!("The job's {place} had {} in use.", share(it)));
     let touched = match is_short {
         true => format!("{} could not grow beyond {size}, and was used further.", file.path),
@@ -54,7 +57,7 @@ pub(crate) fn bus_error(case: &Case) -> Option<Verdict> {
     )
 }
 
-/// A small `/dev/shm` is the first guess for every death near a loader, so say how it stood.
+/// Says how `/dev/shm` stood, where that may matter or would be suspected.
 pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     if matches!(verdict.cause, Cause::ShmExhausted | Cause::Killed) {
         return;
@@ -75,14 +78,13 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     }
     let Some(usage) = case.origin.dev_shm else { return };
     let (used, limit) = (usage.used_bytes.get(), usage.limit_bytes.get());
-    let is_worker = |process: &Process| {
-        let was_alive = process.exit.as_ref().is_none_or(|exit| exit.time_ns >= 0);
-        let is_kin = process.pid == case.origin.pid || process.parent_pid == case.origin.pid;
-        process.role == Some(Role::LoaderWorker) || process.forked && was_alive && is_kin
-    };
-    let is_suspected = case.code() == "BUS_ADRERR"
-        || case.report.processes().any(is_worker)
-        || case.report.timeline.iter().any(|event| matches!(event.detail, Detail::Shm(_)));
+    // PyTorch suggests it for a worker's bus error, and people for any death that nothing explains.
+    let is_unexplained =
+        matches!(verdict.cause, Cause::NullDereference | Cause::InvalidAddress | Cause::Unknown);
+    let is_in_shared_memory = mapped_files::touched(case).is_some_and(|(file, _)| file.in_memory);
+    let is_suspected = is_in_shared_memory
+        || case.origin.role == Some(Role::LoaderWorker)
+            && (is_unexplained || case.signal == "SIGBUS");
     let usage = share(usage);
     verdict.evidence.extend(match verdict.cause {
         Cause::OomKill => (used
@@ -119,7 +121,7 @@ fn place_of(name: &str) -> &str {
     }
 }
 
-fn advice(case: &Case, name: &str, has_limit: bool) -> String {
+pub(crate) fn advice(case: &Case, name: &str, has_limit: bool) -> String {
     let more = match place_of(name) {
         "/dev/shm" => {
             "enlarge /dev/shm (docker's --shm-size, a pod's emptyDir with medium: Memory)".into()
@@ -134,6 +136,7 @@ fn advice(case: &Case, name: &str, has_limit: bool) -> String {
         Some(Role::LoaderWorker) => {
             format!("{more}, or lower num_workers, prefetch_factor or the batch size.")
         }
+        _ if more.contains("remount") => format!("{more}, or write elsewhere."),
         _ => format!("{more}, or share less at once."),
     }
 }

@@ -10,7 +10,7 @@ const PYTHON_EXITS: [&str; 4] = ["Py_FinalizeEx", "Py_Finalize", "_Py_Finalize",
 const SCRIPT_STARTS: [&str; 3] = ["<module>", "_run_module_as_main", "_find_and_load"];
 
 pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
-    let Some(failing) = case.thread else { return };
+    let Some(failing) = case.thread.filter(|_| !case.origin.ended_itself) else { return };
     let threads = &case.origin.threads;
     // Python waits for its other threads first. As long as they run, the work is not over.
     let is_waiting = |it: &Thread| frames::has_python(&it.frames, "_shutdown", "threading.py");
@@ -37,18 +37,17 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
                 "The process was already exiting, because {} had called exit().",
                 frames::describe(caller)
             ),
-            "find out why exit() was called: that came first, and may have printed a reason.",
+            "find out why exit() was called: that came first.",
         ),
         None => (
-            "The work had finished: the program had ended and the process was shutting down. What \
-             it had saved and closed is intact."
-                .to_owned(),
+            "The program had ended, and the process was shutting down.".to_owned(),
             match is_own_exit {
-                true => {
+                true => case.if_python(
                     "close or delete that library's objects before the script ends. As a last \
-                         resort, flush your files and end with os._exit(0), which skips the clean-up."
-                }
-                false => "stop and join background threads before the script ends.",
+                     resort, flush your files and end with os._exit(0), which skips the clean-up.",
+                    "release that library's objects before `main` returns.",
+                ),
+                false => "stop and join background threads before the program ends.",
             },
         ),
     };
@@ -57,7 +56,10 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     }
     let what = match handler(inside) {
         Some(handler) if is_own_exit => format!("What failed is {handler}."),
-        _ if is_own_exit => "What failed is the interpreter's own clean-up.".to_owned(),
+        _ if is_own_exit => format!(
+            "What failed is the {}'s own clean-up.",
+            case.if_python("interpreter", "runtime")
+        ),
         _ => format!(
             "Meanwhile {} ran on, with things being freed under it.",
             case.failing_thread_name()

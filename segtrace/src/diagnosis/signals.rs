@@ -1,7 +1,7 @@
 //! Signals that the job's code did not earn, and those that no rule explains.
 
 use super::Case;
-use crate::report::{Cause, Confidence, Detail, Sender, SignalAction, Verdict, units};
+use crate::report::{Cause, Confidence, PointsTo, Process, Sender, Verdict, units};
 
 /// A fault's signal, or SIGABRT, that another process sent with `kill`.
 pub(crate) fn sent_from_outside(case: &Case) -> Option<Verdict> {
@@ -9,6 +9,7 @@ pub(crate) fn sent_from_outside(case: &Case) -> Option<Verdict> {
     let cause = if signal == "SIGABRT" { Cause::Abort } else { Cause::Unknown };
     Some(
         Verdict::new(cause, Confidence::Certain, format!("Not a crash: {who} sent it {signal}."))
+            .pointing_to(PointsTo::Outside)
             .because("The stack shows only where it happened to be at that moment.")
             .because_of(asked_to_end(case))
             .advise(
@@ -21,6 +22,7 @@ pub(crate) fn memory_error(case: &Case) -> Option<Verdict> {
     case.code().starts_with("BUS_MCEERR").then(|| {
         let summary = "Hardware error: the machine's memory lost data that this process used.";
         Verdict::new(Cause::Unknown, Confidence::Certain, summary)
+            .pointing_to(PointsTo::Host)
             .because(format!("The kernel reported an uncorrectable error ({}).", case.code()))
             .advise("run the job on another host, and show `dmesg` to whoever keeps this one.")
     })
@@ -44,7 +46,7 @@ pub(crate) fn unexplained(case: &Case) -> Verdict {
     };
     Verdict::new(Cause::Unknown, Confidence::Possible, summary)
         .because(evidence)
-        .advise("read what the job printed last, and `segtrace show --full --all-threads`.")
+        .advise("look through `segtrace show --full --all-threads`.")
 }
 
 /// `kill (pid 77, user 1000, outside the job)`
@@ -60,15 +62,17 @@ pub(crate) fn sender_name(case: &Case, sender: &Sender) -> String {
 
 /// Schedulers ask first, and use force when the job does not end in time.
 pub(crate) fn asked_to_end(case: &Case) -> Option<String> {
-    let mut before = case.report.timeline.iter().filter(|it| it.pid == case.origin.pid);
-    before.find_map(|event| {
-        let Detail::Signal(signal) = &event.detail else { return None };
-        let is_request = signal.action == SignalAction::Sent
-            && matches!(signal.signal.as_str(), "SIGTERM" | "SIGINT" | "SIGHUP");
-        let who = sender_name(case, signal.sender.as_ref()?);
-        let ago = units::duration(event.time_ns.unsigned_abs());
-        (is_request && event.time_ns < 0).then(|| {
-            format!("It had got {} from {who} {ago} earlier, and had not ended.", signal.signal)
-        })
-    })
+    let first = |process: &'_ Process, from_outside: bool| {
+        let mut before = process.requests_to_end.iter().filter(|it| it.time_ns < 0);
+        let request = before.find(|it| it.from_outside || !from_outside)?;
+        let (who, ago) =
+            (sender_name(case, &request.sender), units::duration(request.time_ns.unsigned_abs()));
+        Some(format!("{} from {who} {ago} earlier", request.sender.signal))
+    };
+    let own = format!("It had got {}, and had not ended.", first(case.origin, false)?);
+    let passed_on =
+        case.ancestors().filter(|_| first(case.origin, true).is_none()).find_map(|it| {
+            Some(format!(" That began when {} got {}.", case.who(it.pid), first(it, true)?))
+        });
+    Some(own + &passed_on.unwrap_or_default())
 }

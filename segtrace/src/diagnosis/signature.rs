@@ -31,8 +31,14 @@ fn short_digest(text: &str) -> String {
 
 /// Whether the place of the failure says nothing about it.
 fn strikes_anywhere(case: &Case, cause: Cause) -> bool {
-    matches!(cause, Cause::ShmExhausted | Cause::LibraryReplaced | Cause::MappedFileTruncated)
-        || matches!(case.signal, "" | "SIGKILL")
+    matches!(
+        cause,
+        Cause::ShmExhausted
+            | Cause::LibraryReplaced
+            | Cause::MappedFileTruncated
+            | Cause::ResourceLimit
+            | Cause::DiskFull
+    ) || matches!(case.signal, "" | "SIGKILL") && !case.origin.ended_itself
         || case.outside_sender().is_some()
 }
 
@@ -45,7 +51,7 @@ fn scope(case: &Case) -> String {
 }
 
 fn place(case: &Case, cause: Cause) -> Vec<String> {
-    if strikes_anywhere(case, cause) || case.fault.is_none() {
+    if strikes_anywhere(case, cause) || !case.has_failed_in_place() {
         return Vec::new();
     }
     let physical = |frames: &[Frame]| -> Vec<Frame> {

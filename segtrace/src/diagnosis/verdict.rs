@@ -1,11 +1,16 @@
 //! How a rule writes its verdict.
 
-use crate::report::{Cause, Confidence, Usage, Verdict, units};
+use crate::report::{Cause, Confidence, PointsTo, Usage, Verdict, units};
 
 impl Verdict {
     /// `summary` is one sentence that starts with the cause in plain words.
     pub(super) fn new(cause: Cause, confidence: Confidence, summary: impl Into<String>) -> Self {
         Self { cause, confidence, summary: summary.into(), ..Self::default() }
+    }
+
+    /// For a verdict that does not point where its cause usually does.
+    pub(super) fn pointing_to(self, points_to: PointsTo) -> Self {
+        Self { points_to: Some(points_to), ..self }
     }
 
     /// Adds a sentence of evidence.
@@ -24,6 +29,20 @@ impl Verdict {
     pub(super) fn advise(mut self, advice: impl Into<String>) -> Self {
         self.advice.push(advice.into());
         self
+    }
+}
+
+pub(crate) fn points_to(cause: Cause) -> PointsTo {
+    match cause {
+        Cause::OomKill
+        | Cause::ShmExhausted
+        | Cause::CudaOutOfMemory
+        | Cause::ResourceLimit
+        | Cause::DiskFull => PointsTo::Resources,
+        Cause::Killed => PointsTo::Outside,
+        Cause::GpuFault => PointsTo::Host,
+        Cause::Unknown => PointsTo::Unknown,
+        _ => PointsTo::Program,
     }
 }
 

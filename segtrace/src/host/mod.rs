@@ -68,6 +68,10 @@ pub(crate) fn memory_bytes() -> u64 {
     nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total())
 }
 
+pub(crate) fn most_mappings() -> Option<u64> {
+    fs::read_to_string("/proc/sys/vm/max_map_count").ok()?.trim().parse().ok()
+}
+
 /// The wall-clock time of the boot, by the clock as it is set now.
 pub(crate) fn boot_timestamp() -> Timestamp {
     let read = |_| {

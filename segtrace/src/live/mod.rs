@@ -6,8 +6,10 @@ mod stragglers;
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+use nix::time::ClockId;
 use procfs::process::{FDTarget, Process};
 
 pub(crate) use self::reader::Reader;
@@ -44,6 +46,28 @@ pub(crate) fn through_any_thread<T>(
         let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
         // The main thread comes first, and one of the next few is as good as any.
         threads.flatten().skip(1).take(4).find_map(|thread| open(&thread.path().join(name)))
+    })
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct PrivatePages {
+    pub anonymous: u64,
+    pub private: u64,
+    /// What the calling thread has used since it began.
+    pub cpu_time: Duration,
+}
+
+/// It may wait for a lock of the process, and takes time for each of its pages.
+pub(crate) fn private_pages(pid: u32) -> Option<PrivatePages> {
+    let rollup = Process::new(pid.cast_signed()).ok()?.smaps_rollup().ok()?;
+    let bytes = &rollup.memory_map_rollup.0.first()?.extension.map;
+    let pages = |name: &str| Some(bytes.get(name)? / segtrace_common::PAGE_SIZE);
+    // Shared memory that only this process has touched counts as private and dirty too.
+    let dirty = pages("Private_Dirty")?.saturating_sub(pages("Pss_Shmem").unwrap_or(0));
+    Some(PrivatePages {
+        anonymous: pages("Anonymous")?,
+        private: dirty.min(pages("Pss_Anon").unwrap_or(dirty)),
+        cpu_time: ClockId::CLOCK_THREAD_CPUTIME_ID.now().ok()?.into(),
     })
 }
 

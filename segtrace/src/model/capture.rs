@@ -37,6 +37,7 @@ pub struct Capture {
     /// Where the vDSO starts.
     pub vdso: u64,
     pub resident_pages: u64,
+    pub anonymous_pages: u64,
     pub dev_shm: PageUsage,
     /// The text of glibc's abort message in `memory`, ended by a zero.
     pub abort_message: Option<u64>,
@@ -50,6 +51,10 @@ pub struct Capture {
     pub working_folder: Option<OsString>,
     /// A source file that has changed since then is not quoted.
     pub job_started: Option<jiff::Timestamp>,
+    /// Files that found no room lately, the latest first.
+    pub refused_files: Vec<OsString>,
+    /// The database in which IPython keeps the cells that it has run.
+    pub notebook_history: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use segtrace_common::{CallCookie, FileInfo, PageUsage, SignalInfo};
 
 use super::BootTime;
 use super::capture::Capture;
+use super::evidence::{FailedCall, LastLines, Resources};
 use super::gpu::functions::Function;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +58,10 @@ pub enum What {
     Reset {
         errno: i32,
     },
+    /// Comes at a capture, and at an exit with a status other than 0.
+    Wrote(LastLines),
+    CallFailed(Box<FailedCall>),
+    Measured(Box<Resources>),
     CallEntered(Call),
     CallReturned(Return),
     /// The probe fires too often. No process is named, for it may be one that is not watched.
@@ -85,6 +90,7 @@ pub struct Identity {
     pub uid: u32,
     pub gid: u32,
     pub started: BootTime,
+    pub anonymous_pages: u64,
     pub name: String,
     pub forked: bool,
     pub in_container: bool,

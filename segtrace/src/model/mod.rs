@@ -2,6 +2,7 @@
 
 pub(crate) mod capture;
 pub(crate) mod event;
+pub(crate) mod evidence;
 pub(crate) mod files;
 pub(crate) mod gpu;
 mod losses;
@@ -10,10 +11,11 @@ pub(crate) mod names;
 mod packing;
 pub(crate) mod program;
 pub(crate) mod secrets;
+pub(crate) mod stderr;
 mod time;
 mod user;
 
 pub(crate) use self::losses::LossCounter;
 pub(crate) use self::packing::{pack, unpack};
 pub(crate) use self::time::BootTime;
-pub(crate) use self::user::User;
+pub(crate) use self::user::{User, largest_user};

@@ -69,3 +69,8 @@ pub(crate) fn shared_memory(path: &std::ffi::OsStr) -> String {
         _ => path.into_owned(),
     }
 }
+
+/// The text before the first zero.
+pub(crate) fn c_text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}

@@ -9,7 +9,7 @@ use super::secrets;
 pub(crate) const HOOK_VARIABLE: &str = "SEGTRACE_INCIDENT";
 
 /// The rest place a process in a distributed job. Any other variable could be a secret.
-const KEPT_VARIABLES: [&str; 20] = [
+const KEPT_VARIABLES: [&str; 21] = [
     HOOK_VARIABLE,
     "CUDA_VISIBLE_DEVICES",
     "GROUP_RANK",
@@ -17,6 +17,7 @@ const KEPT_VARIABLES: [&str; 20] = [
     "LOCAL_WORLD_SIZE",
     "MASTER_ADDR",
     "MASTER_PORT",
+    "NODE_RANK",
     "OMPI_COMM_WORLD_RANK",
     "OMPI_COMM_WORLD_SIZE",
     "PMI_RANK",
@@ -100,6 +101,11 @@ pub(crate) fn name<'a>(cmdline: &'a [String], process_name: &'a str) -> &'a str 
         }
     }
     executable
+}
+
+pub(crate) fn is_notebook_kernel(cmdline: &[String]) -> bool {
+    let program = name(cmdline, "");
+    program == "ipykernel" || program.trim_end_matches(".py").ends_with("kernel_launcher")
 }
 
 fn strings(block: &[u8]) -> impl Iterator<Item = &[u8]> {

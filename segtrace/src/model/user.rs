@@ -1,5 +1,7 @@
 //! Whose a process is.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -11,4 +13,14 @@ pub struct User {
 
 impl User {
     pub const NOBODY: Self = Self { uid: 65534, gid: 65534, groups: Vec::new() };
+}
+
+/// Of items that are given as uid and size, the user who holds most, and how many items they have.
+pub(crate) fn largest_user(items: impl Iterator<Item = (u32, usize)>) -> Option<(u32, usize)> {
+    let mut shares = HashMap::<u32, (usize, usize)>::new();
+    for (uid, size) in items {
+        let (bytes, count) = shares.entry(uid).or_default();
+        (*bytes, *count) = (*bytes + size, *count + 1);
+    }
+    shares.into_iter().max_by_key(|(_, (bytes, _))| *bytes).map(|(uid, (_, count))| (uid, count))
 }

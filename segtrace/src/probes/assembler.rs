@@ -11,7 +11,7 @@ use segtrace_common::{
 
 use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
 use crate::model::event::{Event, Mapping, What};
-use crate::model::{BootTime, LossCounter, User};
+use crate::model::{BootTime, LossCounter, User, names};
 use crate::probes::record::{self, Record};
 
 /// How long to wait for the next thread. One that is stuck in the kernel never comes.
@@ -114,6 +114,7 @@ impl Open {
             stack_start: begin.stack_start,
             vdso: begin.vdso,
             resident_pages: begin.resident_pages,
+            anonymous_pages: begin.anonymous_pages,
             dev_shm: begin.dev_shm,
             ..Capture::default()
         };
@@ -194,7 +195,7 @@ impl Open {
                 let thread: ThreadRecord = record.read()?;
                 capture.threads.push(ThreadCapture {
                     tid,
-                    name: record::text(&thread.name),
+                    name: names::c_text(&thread.name),
                     thread_pointer: thread.thread_pointer,
                     stop: thread.stop,
                     ..self.partial.remove(&tid).unwrap_or_default()

@@ -43,7 +43,7 @@ fn loading_checks(privileged: bool) -> Vec<Check> {
         ];
     }
     let mut checks = vec![check("privilege", Status::Ok, "may load eBPF programs")];
-    match kernel::load(kernel::Reach { frequency: 19, ..kernel::Reach::default() }) {
+    match kernel::load(kernel::Reach { frequency: 19, last_lines: 1, ..kernel::Reach::default() }) {
         Err(error) => checks.push(check("hooks", Status::Failed, format!("{error:#}"))),
         Ok(kernel) => {
             checks.extend(

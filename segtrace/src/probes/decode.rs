@@ -8,6 +8,7 @@ use segtrace_common::{
 };
 
 use super::assembler::Assembler;
+use super::evidence::{self, OpenFiles};
 use super::record::{self, Record};
 use crate::model::event::{
     Call, Connection, Event, Identity, Program, Reservation, Return, SendingThread, SentSignal,
@@ -15,7 +16,7 @@ use crate::model::event::{
 };
 use crate::model::gpu::functions::Function;
 use crate::model::memory::Memory;
-use crate::model::{BootTime, LossCounter, names, program};
+use crate::model::{BootTime, LossCounter, names, program, stderr};
 
 /// The kernel's own codes for a call that a signal interrupted.
 const RESTART_ERRNOS: std::ops::RangeInclusive<i32> = 512..=516;
@@ -23,24 +24,27 @@ const RESTART_ERRNOS: std::ops::RangeInclusive<i32> = 512..=516;
 pub struct Decoder {
     /// Arguments and environments, until their exec's own record comes.
     exec_memory: HashMap<u32, Memory>,
+    open_files: OpenFiles,
+    /// How many lines of stderr are kept.
+    last_lines: usize,
     pub captures: Assembler,
     pub samples: Assembler,
     /// Records that were not what their kind says.
     pub malformed: LossCounter,
 }
 
-impl Default for Decoder {
-    fn default() -> Self {
+impl Decoder {
+    pub fn new(last_lines: usize) -> Self {
         Self {
+            open_files: OpenFiles::default(),
+            last_lines,
             exec_memory: HashMap::new(),
             captures: Assembler::default(),
             samples: Assembler::default(),
             malformed: LossCounter::new("malformed records"),
         }
     }
-}
 
-impl Decoder {
     pub fn decode(&mut self, record: &Record, events: &mut Vec<Event>) {
         if self.try_decode(record, events).is_none() {
             self.malformed.add(record.header.pid, record.time(), 1);
@@ -70,11 +74,12 @@ impl Decoder {
             }
             Kind::Exit => {
                 self.exec_memory.remove(&pid);
+                self.open_files.forget(pid);
                 self.captures.process_ended(pid, events);
                 What::Exited(record.read::<ExitRecord>()?.status as i32)
             }
             Kind::NewSession => What::NewSession,
-            Kind::Rename => What::Renamed(record::text(&record.read::<RenameRecord>()?.name)),
+            Kind::Rename => What::Renamed(names::c_text(&record.read::<RenameRecord>()?.name)),
             Kind::SignalSent => What::SignalSent(sent_signal(&record.read()?)),
             Kind::SignalDelivered => {
                 let SignalDeliveredRecord { info, handled, .. } = record.read()?;
@@ -101,6 +106,10 @@ impl Decoder {
                 }
             }
             Kind::Reset => What::Reset { errno: record.read::<ResetRecord>()?.errno as i32 },
+            Kind::Stderr => What::Wrote(stderr::last_lines(&record.read()?, self.last_lines)),
+            Kind::FailedCall => What::CallFailed(evidence::failed_call(record)?.into()),
+            Kind::OpenFile => return self.open_files.add(record),
+            Kind::Resources => What::Measured(self.open_files.resources(record)?.into()),
             Kind::CallEntry => {
                 let CallRecord { cookie, stack_pointer, value, detail, .. } = record.read()?;
                 let (function, address, argument) = (Function::of(cookie)?, detail, value);
@@ -137,7 +146,8 @@ fn identity(record: &ProcessRecord) -> Identity {
         uid: record.uid,
         gid: record.gid,
         started: BootTime(record.start_time),
-        name: record::text(&record.name),
+        anonymous_pages: record.anonymous_pages,
+        name: names::c_text(&record.name),
         forked: record.flags & ProcessRecord::FORKED_WITHOUT_EXEC != 0,
         container: record.container,
         not_dumpable: record.flags & ProcessRecord::NOT_DUMPABLE != 0,
@@ -152,7 +162,7 @@ fn sent_signal(record: &SignalSentRecord) -> SentSignal {
             pid: record.sender_pid,
             tid: record.sender_tid,
             uid: record.sender_uid,
-            name: record::text(&record.sender_name),
+            name: names::c_text(&record.sender_name),
         }),
         by_exit: record.flags & SignalSentRecord::SENDER_EXITING != 0,
         ignored: record.flags & SignalSentRecord::IGNORED != 0,
@@ -191,7 +201,7 @@ mod tests {
     #[test]
     fn counts_unfinished_samples() {
         use segtrace_common::{CaptureBeginRecord, Trigger};
-        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        let (mut decoder, mut events) = (Decoder::new(20), Vec::new());
         for time in [1, 2] {
             let (kind, job) = (Kind::CaptureBegin as u32, Header::SAMPLE);
             let begin = CaptureBeginRecord {
@@ -213,7 +223,7 @@ mod tests {
         fn survives_arbitrary_records(
             records in prop::collection::vec((0..=Kind::Thread as u32, prop::collection::vec(any::<u8>(), 0..400)), 1..20)
         ) {
-            let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+            let (mut decoder, mut events) = (Decoder::new(20), Vec::new());
             for (kind, body) in &records {
                 let header = segtrace_common::Header { kind: *kind, job: 1, pid: 2, tid: 2, time: 3 };
                 let bytes = [bytemuck::bytes_of(&header), body].concat();

@@ -3,6 +3,7 @@
 mod assembler;
 pub(crate) mod checks;
 pub(crate) mod decode;
+mod evidence;
 pub(crate) mod kernel;
 pub(crate) mod libraries;
 mod losses;
@@ -22,7 +23,7 @@ use self::losses::ProcessLosses;
 use self::rings::Rings;
 use crate::host::gpus::Inventory;
 use crate::host::kernel_log::{self, KernelLog};
-use crate::host::readiness;
+use crate::host::{self, readiness};
 use crate::job_files::HeldFiles;
 use crate::live;
 use crate::model::capture::{Capture, Region};
@@ -69,7 +70,7 @@ impl Probes {
             losses: ProcessLosses::take_from(&mut kernel)?,
             kernel,
             rings,
-            decoder: Decoder::default(),
+            decoder: Decoder::new(reach.last_lines),
             libraries,
             users: HashMap::new(),
             kernel_log: kernel_log.ok(),
@@ -179,6 +180,7 @@ impl Probes {
                 *groups = known.map(|user| user.groups.clone()).unwrap_or_default();
                 capture.stuck_threads = self.proc.stuck_threads(capture);
             }
+            What::Measured(resources) => resources.most_mappings = host::most_mappings(),
             What::CallEntered(call) => call.countable = self.libraries.sees_all_memory(call.cookie),
             What::HotProbe(cookie) => _ = self.libraries.detach_hot_probe(*cookie),
             What::Exited(_) => _ = self.users.remove(&pid),

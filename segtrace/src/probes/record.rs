@@ -8,8 +8,8 @@ use bytemuck::Pod;
 use bytes::Bytes;
 use segtrace_common::{Header, Kind, MappingRecord, MemoryRecord, PathInfo, SocketRecord};
 
-use crate::model::BootTime;
 use crate::model::event::{CUT, Event, JobId, MappedFile, Mapping, What};
+use crate::model::{BootTime, names};
 
 /// A record, copied out of its ring.
 #[derive(Clone, Debug)]
@@ -75,11 +75,6 @@ pub(crate) fn path(info: PathInfo, names: &[u8]) -> OsString {
     OsString::from_vec(path)
 }
 
-/// The text before the first zero.
-pub(crate) fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
-
 /// None for the families that no training job talks to its peers with, such as netlink.
 pub(crate) fn socket_address(record: &SocketRecord) -> Option<String> {
     let (family, rest) = record.address.get(..record.length as usize)?.split_first_chunk()?;
@@ -90,7 +85,7 @@ pub(crate) fn socket_address(record: &SocketRecord) -> Option<String> {
         libc::AF_UNIX => match rest.split_first()? {
             // As /proc/net/unix spells an abstract name.
             (0, name) => Some(format!("@{}", String::from_utf8_lossy(name).replace('\0', "@"))),
-            _ => Some(text(rest)),
+            _ => Some(names::c_text(rest)),
         },
         libc::AF_INET => internet(Ipv4Addr::from(*rest.get(2..)?.first_chunk::<4>()?).into()),
         libc::AF_INET6 => internet(Ipv6Addr::from(*rest.get(6..)?.first_chunk::<16>()?).into()),

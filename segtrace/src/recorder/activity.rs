@@ -119,6 +119,19 @@ pub(crate) fn apply(
             process.lost_peer = Some(time);
             at(time, Detail::Reset { error: names::errno(errno) })
         }
+        What::Wrote(lines) => {
+            process.evidence.get_or_insert_default().stderr = Some(lines);
+            None
+        }
+        What::CallFailed(call) => {
+            process.note_dumpability(call.not_dumpable, time);
+            process.evidence.get_or_insert_default().add_failed_call(*call);
+            None
+        }
+        What::Measured(resources) => {
+            process.evidence.get_or_insert_default().add_resources(resources);
+            None
+        }
         What::CallEntered(call) => process.gpu.calls.enter(call, time, pid, tid),
         What::CallReturned(returned) => process.gpu.calls.leave(returned, time, pid, tid),
         What::Adopted(..)

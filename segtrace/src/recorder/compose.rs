@@ -8,7 +8,7 @@ use segtrace_common::FileKey;
 
 use super::address_space::AddressSpace;
 use super::describe::describe;
-use super::failure::Failure;
+use super::failure::{Failure, Kind};
 use super::history::{Entry, History};
 use super::incident::{IncidentId, OpenIncident, Stage};
 use super::process::{Process, ProcessId};
@@ -19,6 +19,7 @@ use crate::report::{self, Detail};
 
 /// For each of `fallout` and `others`.
 const MOST_PROCESSES: usize = 4096;
+const MOST_WITH_LAST_LINES: usize = 128;
 const MOST_LIBRARY_USERS: usize = 256;
 const STACKS_PENDING: &str = "The stacks are still being read; a later revision will have them.";
 const NOT_FOLLOWED: &str = "This job was not followed, so it has no history of shared memory, \
@@ -28,6 +29,8 @@ const NOT_FOLLOWED: &str = "This job was not followed, so it has no history of s
 pub(crate) struct Incident {
     pub id: IncidentId,
     pub stage: Stage,
+    /// Of its job.
+    pub root: ProcessId,
     /// When the origin failed.
     pub time: BootTime,
     pub record: JobRecord,
@@ -57,6 +60,7 @@ pub(crate) struct JobRecord {
     pub fallout: Vec<report::Process>,
     pub others: Vec<report::Process>,
     pub root_pid: u32,
+    pub outcome: Option<report::JobOutcome>,
     pub timeline: Vec<report::Event>,
     pub window_ns: i64,
     pub watched_since_ns: Option<i64>,
@@ -107,6 +111,7 @@ pub(crate) fn compose(
     Some(Incident {
         id: incident.id,
         stage,
+        root,
         time,
         record,
         unwatched_ancestors: first.unwatched_ancestors,
@@ -194,7 +199,12 @@ impl<'a> Subject<'a> {
 
         let files = |it: &Process| it.address_space.code_files().map(|file| file.key).collect();
         let library_users = visible().filter(|it| it.has_runtime || it.id == self.first.id);
-        let describe_all = |list: &[&Process]| list.iter().map(|it| describe(it, self)).collect();
+        let describe_all = |list: &[&Process]| {
+            let mut described: Vec<_> = list.iter().map(|it| describe(it, self)).collect();
+            let with_lines = described.iter_mut().filter(|it| !it.last_lines.is_empty());
+            with_lines.skip(MOST_WITH_LAST_LINES).for_each(report::Process::shed_lines);
+            described
+        };
         let root = self.tracker.processes.get(self.root).unwrap_or(self.first);
         let watched_since = self.tracker.watched_since.max(root.identity.started);
         JobRecord {
@@ -203,6 +213,7 @@ impl<'a> Subject<'a> {
             fallout: describe_all(&fallout),
             others: describe_all(&others),
             root_pid: root.pid,
+            outcome: self.outcome(root),
             timeline: self.timeline(&members),
             window_ns: time.offset_from(start),
             watched_since_ns: (watched_since > start).then(|| self.offset(watched_since)),
@@ -218,6 +229,14 @@ impl<'a> Subject<'a> {
                 .collect(),
             sampled,
         }
+    }
+
+    fn outcome(&self, root: &Process) -> Option<report::JobOutcome> {
+        let origin = self.failures.first()?;
+        // Native code can give up with status 0.
+        let has_given_up = origin.process == root.id && matches!(origin.kind, Kind::Exit(_));
+        root.outcome()
+            .map(|outcome| if has_given_up { report::JobOutcome::Failed } else { outcome })
     }
 
     fn timeline(&self, members: &BTreeMap<ProcessId, &Process>) -> Vec<report::Event> {

@@ -4,12 +4,9 @@ use super::activity::{self, usage};
 use super::compose::Subject;
 use super::failure::{Failure, Kind};
 use super::process::Process;
+use super::signals::REQUESTS_TO_END;
 use crate::model::{BootTime, names};
 use crate::report::{self, Address, Exit, FailedReservation, OutOfMemory, Sender};
-
-/// What launchers, schedulers and people ask a process to end with.
-pub(crate) const REQUESTS_TO_END: [i32; 4] =
-    [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
 
 pub(crate) fn describe(process: &Process, subject: &Subject) -> report::Process {
     let mut whole = describe_whole(process, subject);
@@ -20,7 +17,14 @@ pub(crate) fn describe(process: &Process, subject: &Subject) -> report::Process 
         }
     }
     let mut failures = subject.failures.iter().filter(|failure| failure.process == process.id);
-    if process.visible_to(subject.reader).is_some_and(|since| failures.all(|it| it.time >= since)) {
+    let since = process.visible_to(subject.reader);
+    if let Some(since) = since.filter(|&since| failures.all(|it| it.time >= since)) {
+        process.evidence.iter().for_each(|it| it.describe(&mut whole, since, subject));
+        let point = |(time, bytes): (BootTime, u64)| report::PrivateMemory {
+            time_ns: subject.offset(time),
+            private_bytes: bytes.into(),
+        };
+        whole.memory_history = process.memory.points().map(point).collect();
         return whole;
     }
     // What is left, the reader could have learnt from `ps` and `wait`.
@@ -36,6 +40,7 @@ pub(crate) fn describe(process: &Process, subject: &Subject) -> report::Process 
         in_container: whole.in_container,
         signal: whole.signal,
         sender: whole.sender,
+        requests_to_end: whole.requests_to_end,
         exit: whole.exit,
         ..report::Process::default()
     }
@@ -78,6 +83,7 @@ fn describe_whole(process: &Process, subject: &Subject) -> report::Process {
         })
     });
     let identity = &process.identity;
+    let requests = process.requests.iter().filter(|it| it.holds_at(subject.span.end.max(it.time)));
     report::Process {
         pid: process.pid,
         ns_pid: identity.ns_pid,
@@ -93,7 +99,15 @@ fn describe_whole(process: &Process, subject: &Subject) -> report::Process {
         container: identity.container,
         signal: signal.map(names::signal),
         failed_ns: main.map(|failure| offset(failure.time)),
+        ended_itself: main.is_some_and(|failure| matches!(failure.kind, Kind::Exit(_))),
         sender: sender(process, signal, main),
+        requests_to_end: requests
+            .map(|request| report::RequestToEnd {
+                time_ns: offset(request.time),
+                sender: activity::sender(&request.sent),
+                from_outside: request.from_outside,
+            })
+            .collect(),
         out_of_memory: process.oom_kill.as_ref().map(|(cgroup, pages)| {
             // A limit with room to spare is not the one that was reached.
             let reached = usage(*pages).filter(|_| pages.used >= pages.limit - pages.limit / 16);

@@ -68,6 +68,7 @@ impl Recorder {
             what => {
                 match &what {
                     What::Reserved(reservation) => self.on_reservation(pid, time, reservation)?,
+                    What::SignalSent(sent) => self.on_signal_sent(pid, time, sent)?,
                     What::Mapped { mapping, .. }
                         if mapping
                             .code_file()
@@ -183,7 +184,11 @@ impl Recorder {
         process.note_user(uid, gid);
         process.note_dumpability(capture.not_dumpable, time);
         process.address_space.mark_changed_files(&mut capture);
-        let id = process.id;
+        if !capture.trigger.takes_one_thread() {
+            process.memory.note(time, capture.anonymous_pages);
+        }
+        process.evidence.iter().for_each(|evidence| evidence.name_files(&mut capture, time));
+        let (id, own_signal) = (process.id, process.last_own_signal());
         let failure = match capture.trigger {
             Trigger::Fault => {
                 // With no thread, the exit will tell the signal.
@@ -197,6 +202,8 @@ impl Recorder {
             }
             Trigger::Kill => self.add_death(id, time, libc::SIGKILL, None)?,
             Trigger::ExitAfterFault => self.add_failure(id, time, Kind::ExitAfterFault)?,
+            Trigger::Exit => self.add_exit(id, time, None)?,
+            Trigger::OwnSignal => self.add_exit(id, time, Some(own_signal?))?,
             Trigger::GpuCall => return self.on_call_stack(capture).and(None),
             Trigger::FailedReservation => {
                 let mut failures = self.jobs.values_mut().flat_map(|job| &mut job.failures);
@@ -208,14 +215,6 @@ impl Recorder {
         let capture = Arc::new(capture);
         (failure.awaits_stacks, failure.capture) = (true, Some(Arc::downgrade(&capture)));
         Some(StackRequest { failure: failure.id, capture })
-    }
-
-    /// Whether the SIGKILL that it got is no failure.
-    pub(super) fn is_meant_to_die(&self, process: ProcessId) -> bool {
-        self.tracker.processes.get(process).is_some_and(|victim| {
-            failure::is_killed_by_ancestor(victim, &self.tracker.processes)
-                || !self.tracker.is_followed(victim) && !failure::is_killed_by_kernel(victim)
-        })
     }
 
     /// None if it is of no interest: it cannot be an origin, and there is nothing to be fallout of.
@@ -233,6 +232,7 @@ impl Recorder {
         self.failure_count += 1;
         let id = FailureId { job: processes.root_of(victim).id, number: self.failure_count };
         let mut failure = Failure::new(id, process, time, kind, !repeats && !is_meant);
+        failure.volley = victim.volley;
 
         let is_its_child = |failure: &Failure| {
             processes.get(failure.process).is_some_and(|child| child.parents().contains(&process))
@@ -248,6 +248,7 @@ impl Recorder {
             }
         });
         failure.id.job = taker.map(|job| job.root).or(failure.may_be_origin.then_some(id.job))?;
+        self.tracker.processes.get_mut(process)?.has_failed = true;
         let job = self.jobs.entry(failure.id.job).or_insert_with_key(|&root| Job::new(root));
         job.failures.push(failure);
         job.failures.last_mut()
@@ -263,7 +264,7 @@ impl Recorder {
             failed.unwrap_or(now).min(now).back(tracker.window.saturating_add(SLACK))
         };
         // A collector that was stopped for a while meets a failure and much later events at once.
-        let unjudged = self.jobs.values().flat_map(|job| &job.failures);
+        let unjudged = self.jobs.values().flat_map(|job| job.failures.iter().chain(&job.exits));
         let history_cutoff = cutoff(unjudged.map(|failure| failure.time).min());
         let process_cutoff = cutoff(
             self.jobs.values().flat_map(Job::all_failures).map(|failure| failure.time).min(),

@@ -6,7 +6,8 @@ use std::time::Duration;
 use segtrace_common::limits::STUCK_HANDLER_NS;
 
 use super::backlog::Likeness;
-use super::process::{Process, ProcessId, Processes};
+use super::process::{Process, ProcessId};
+use super::signals::Volley;
 use crate::model::BootTime;
 use crate::model::capture::Capture;
 use crate::model::event::Reservation;
@@ -49,6 +50,8 @@ pub(crate) enum Kind {
     Signal(i32),
     /// An exit that is a failure only if the stack shows that a fault's handler made it.
     ExitAfterFault,
+    /// It ended itself: with a status other than 0, or with this signal.
+    Exit(Option<i32>),
     Reservation(Reservation),
     /// An exit with a status other than 0, after a CUDA call failed or the GPU did.
     Gpu,
@@ -75,6 +78,7 @@ pub(crate) struct Failure {
     pub likeness: Option<Likeness>,
     /// Like deaths of other jobs, for which there was no room.
     pub repeats: u64,
+    pub volley: Option<Volley>,
     quality: Quality,
 }
 
@@ -100,6 +104,7 @@ impl Failure {
             bytes: 0,
             likeness: None,
             repeats: 0,
+            volley: None,
             will_be_retried: false,
             quality: Quality::Named,
         }
@@ -108,8 +113,25 @@ impl Failure {
     pub(crate) fn signal(&self) -> Option<i32> {
         match self.kind {
             Kind::Signal(signal) => Some(signal),
+            Kind::Exit(signal) => signal,
             _ => None,
         }
+    }
+
+    /// Of processes that were sent their signal together, the one that started the others is first.
+    pub(crate) fn order(&self) -> (BootTime, ProcessId) {
+        let volley = self.volley.filter(|volley| Some(volley.signal) == self.signal());
+        let is_its_cause = |volley: &Volley| {
+            volley.signal == libc::SIGKILL || self.time.since(volley.began) < REPEAT_WITHIN
+        };
+        (volley.filter(is_its_cause).map_or(self.time, |volley| volley.began), self.process)
+    }
+
+    /// Whether its process gave up, as one does that has lost a peer or is tearing its job down.
+    pub(crate) fn is_own_doing(&self, process: &Process) -> bool {
+        matches!(self.kind, Kind::Exit(_))
+            || self.signal() == Some(libc::SIGKILL)
+                && process.sender_of(libc::SIGKILL) == Some(process.pid)
     }
 
     /// How long its stacks have been in the making.
@@ -189,8 +211,11 @@ fn weight(process: &report::Process) -> usize {
 
 /// Whether a process that dies of this signal has failed.
 pub(crate) fn is_fatal(signal: i32) -> bool {
-    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSYS, SIGTRAP};
-    matches!(signal, SIGILL | SIGTRAP | SIGABRT | SIGBUS | SIGFPE | SIGKILL | SIGSEGV | SIGSYS)
+    use libc::{
+        SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSYS, SIGTRAP, SIGXCPU, SIGXFSZ,
+    };
+    [SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL, SIGSEGV, SIGSYS, SIGXCPU, SIGXFSZ]
+        .contains(&signal)
 }
 
 /// Only the stacks can tell for sure: nothing marks a handler that jumps out.
@@ -200,28 +225,6 @@ pub(crate) fn may_hang_in_handler(capture: &Capture) -> bool {
             fault.returned == 0 && thread.stop.time.saturating_sub(fault.time) > STUCK_HANDLER_NS
         })
     })
-}
-
-/// A launcher that ends its own workers means to. So does any program that ends its own helper,
-/// though with no runtime and no name that helper is a job of its own.
-pub(crate) fn is_killed_by_ancestor(process: &Process, processes: &Processes) -> bool {
-    let Some((sent_at, kill)) = process.signals.get(&libc::SIGKILL) else { return false };
-    let Some(sender) = kill.from.as_ref().filter(|_| !kill.by_exit) else { return false };
-    let mut ancestors = process.ancestors.iter().filter_map(|&id| processes.get(id));
-    let root = processes.root_of(process).id;
-    let is_helper = !process.has_runtime && process.named_root.is_none();
-    ancestors.any(|ancestor| {
-        ancestor.pid == sender.pid
-            && ancestor.was_alive_since(*sent_at)
-            && (ancestor.belongs_to(root)
-                || is_helper && ancestor.pid == process.identity.parent_pid)
-    })
-}
-
-/// As the OOM killer does it, and not for a PID namespace whose first process has ended.
-pub(crate) fn is_killed_by_kernel(process: &Process) -> bool {
-    let kill = process.signals.get(&libc::SIGKILL);
-    kill.is_some_and(|(_, kill)| kill.from.is_none() && !kill.by_exit)
 }
 
 /// `unshare`, `timeout` and some shells pass on a child's fate by sending its signal to themselves.

@@ -225,6 +225,7 @@ impl OpenIncident {
         };
         let follows = failure.process == origin.process
             || failure.was_sent(process)
+            || failure.is_own_doing(process)
             || failure.signal() == Some(libc::SIGABRT) && gave_up();
         let is_alike = || match failure.signal() {
             signal if signal != origin.signal() => false,
@@ -266,6 +267,7 @@ impl OpenIncident {
         let is_fallout = delay <= QUIET
             || !failure.may_be_origin
             || failure.was_sent(process)
+            || failure.is_own_doing(process)
             || gave_up
             || self.involves(process.id);
         is_fallout
@@ -276,7 +278,7 @@ impl OpenIncident {
     /// A handler can keep the first fault from ending its process until after a second has.
     fn choose_origin(&mut self) {
         if self.settled_at.is_none() && !self.origin().is_reservation() {
-            let rank = |failure: &Failure| (!is_candidate(failure), failure.time);
+            let rank = |failure: &Failure| (!is_candidate(failure), failure.order());
             self.failures.sort_by_key(rank);
         }
     }

@@ -8,6 +8,8 @@ pub(crate) struct Job {
     pub root: ProcessId,
     /// Those that belong to no incident yet.
     pub failures: Vec<Failure>,
+    /// Those that may yet turn out to be failures.
+    pub exits: Vec<Failure>,
     /// The latest, while fallout can still come.
     pub incident: Option<OpenIncident>,
     /// Those before it, while they may still change.
@@ -17,11 +19,20 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(root: ProcessId) -> Self {
-        Self { root, failures: Vec::new(), incident: None, earlier: Vec::new(), has_ended: false }
+        Self {
+            root,
+            failures: Vec::new(),
+            exits: Vec::new(),
+            incident: None,
+            earlier: Vec::new(),
+            has_ended: false,
+        }
     }
 
     pub(crate) fn add_stacks(&mut self, id: FailureId, resolved: ResolvedStacks) {
-        if let Some(index) = self.failures.iter().position(|failure| failure.id == id) {
+        if let Some(exit) = self.exits.iter_mut().find(|exit| exit.id == id) {
+            exit.add_stacks(resolved);
+        } else if let Some(index) = self.failures.iter().position(|failure| failure.id == id) {
             if !self.failures[index].add_stacks(resolved) {
                 self.failures.remove(index);
             }
@@ -33,7 +44,8 @@ impl Job {
     }
 
     pub(crate) fn all_failures(&self) -> impl Iterator<Item = &Failure> {
-        self.failures.iter().chain(self.incidents().flat_map(|incident| &incident.failures))
+        let taken = self.incidents().flat_map(|incident| &incident.failures);
+        self.failures.iter().chain(&self.exits).chain(taken)
     }
 
     /// Those that have not been stored with their stacks.
@@ -54,7 +66,11 @@ impl Job {
     pub(crate) fn failure_mut(&mut self, id: FailureId) -> Option<&mut Failure> {
         let incidents = self.earlier.iter_mut().chain(&mut self.incident);
         let taken = incidents.flat_map(|incident| &mut incident.failures);
-        self.failures.iter_mut().chain(taken).find(|failure| failure.id == id)
+        self.failures
+            .iter_mut()
+            .chain(&mut self.exits)
+            .chain(taken)
+            .find(|failure| failure.id == id)
     }
 
     pub(crate) fn incidents(&self) -> impl Iterator<Item = &OpenIncident> {

@@ -28,6 +28,22 @@ impl Process {
 }
 
 impl Processes {
+    /// Nearest first.
+    pub(crate) fn ancestors_of<'a>(
+        &'a self,
+        process: &'a Process,
+    ) -> impl Iterator<Item = &'a Process> {
+        process.ancestors.iter().filter_map(|&id| self.get(id))
+    }
+
+    pub(crate) fn ancestors_in_job<'a>(
+        &'a self,
+        process: &'a Process,
+    ) -> impl Iterator<Item = &'a Process> {
+        let root = self.root_of(process).id;
+        self.ancestors_of(process).filter(move |ancestor| ancestor.belongs_to(root))
+    }
+
     /// The topmost Python or CUDA process of the same user and session, or else the process itself.
     pub(crate) fn root_of<'a>(&'a self, process: &'a Process) -> &'a Process {
         if let Some(named) = process.named_root {

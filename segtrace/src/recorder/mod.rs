@@ -8,6 +8,8 @@ mod backlog;
 mod compose;
 mod describe;
 mod events;
+mod evidence;
+mod exits;
 mod failure;
 mod following;
 mod gpu;
@@ -15,8 +17,10 @@ mod history;
 mod incident;
 mod job;
 mod membership;
+mod memory;
 mod process;
 mod progress;
+mod signals;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -35,11 +39,13 @@ pub(crate) use process::{Process, ProcessId};
 
 use self::backlog::Backlog;
 use self::job::Job;
+use self::signals::Volley;
 use self::tracker::Tracker;
 use crate::model::BootTime;
 use crate::model::capture::Capture;
 use crate::model::event::{JobId, Loss};
 use crate::model::files::InUse;
+use crate::report::JobOutcome;
 
 /// With more jobs than this that have failed, those that have ended are forgotten once stored.
 const MOST_FAILED_JOBS: usize = 128;
@@ -53,6 +59,8 @@ pub(crate) struct Recorder {
     /// The root that segtrace itself has started.
     launched: Option<u32>,
     backlog: Backlog,
+    /// The last that was sent.
+    volley: Option<Volley>,
     failure_count: u64,
     pruned_at: BootTime,
 }
@@ -71,6 +79,7 @@ impl Recorder {
             named: BTreeMap::new(),
             launched: None,
             backlog: Backlog::default(),
+            volley: None,
             failure_count: 0,
             pruned_at: now,
         }
@@ -134,8 +143,31 @@ impl Recorder {
     ) -> Option<(&Process, &Process)> {
         let process = self.tracker.processes.live_with_pid_mut(sample.pid)?;
         process.note_dumpability(sample.not_dumpable, time);
+        process.memory.note(time, sample.anonymous_pages);
         let process = self.live_process(sample.pid)?;
         Some((process, self.root_of(process)))
+    }
+
+    /// In pages. A process that has ended or run another program since is left alone.
+    pub(crate) fn note_private_memory(
+        &mut self,
+        id: ProcessId,
+        time: BootTime,
+        anonymous: u64,
+        private: u64,
+    ) {
+        let process = self.tracker.processes.get_mut(id);
+        if let Some(process) = process.filter(|it| it.ended.is_none() && it.identity.forked) {
+            process.memory.note_measurement(time, anonymous, private);
+        }
+    }
+
+    /// It stays `Running` until all that has failed in the job is told. None if it is not known.
+    pub(crate) fn outcome_of(&self, root: ProcessId) -> Option<JobOutcome> {
+        match self.jobs.get(&root).is_some_and(Job::is_busy) {
+            true => Some(JobOutcome::Running),
+            false => self.tracker.processes.get(root)?.outcome(),
+        }
     }
 
     /// The incidents that have reached a new stage. `booted` turns boot time into wall time.

@@ -1,19 +1,25 @@
 //! The processes that are being watched, and those that ended lately.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use segtrace_common::PageUsage;
 
 use super::address_space::AddressSpace;
+use super::evidence::Evidence;
 use super::gpu::GpuState;
+use super::memory::MemoryHistory;
+use super::signals::{Request, Volley};
 use crate::model::BootTime;
 use crate::model::event::{Identity, Loss, Program, SentSignal};
+use crate::report::JobOutcome;
 
 const MOST_ANCESTORS: usize = 64;
 /// Ended processes that are remembered, beyond which the oldest go before their time.
 const MOST_ENDED: usize = 8192;
+/// Of a user's ended processes that had no failure, only the latest keep their evidence.
+const MOST_ENDED_WITH_EVIDENCE: usize = 256;
 
 /// Unlike a pid, never used twice. Rises in the order in which processes appear.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -48,6 +54,13 @@ pub(crate) struct Process {
     pub address_space: AddressSpace,
     /// For each signal the last that was sent to it; for SIGKILL the first, which is what ends it.
     pub signals: BTreeMap<i32, (BootTime, SentSignal)>,
+    /// The first of each kind that still holds, oldest first.
+    pub requests: Vec<Request>,
+    /// That of the last signal which a process sent to it.
+    pub volley: Option<Volley>,
+    pub evidence: Option<Box<Evidence>>,
+    pub memory: MemoryHistory,
+    pub has_failed: bool,
     pub oom_kill: Option<(String, PageUsage)>,
     /// When a connection last failed or was dropped.
     pub lost_peer: Option<BootTime>,
@@ -94,6 +107,13 @@ impl Process {
         self.address_space = AddressSpace::default();
         self.has_runtime = false;
         self.gpu = GpuState::default();
+        (self.evidence, self.memory) = Default::default();
+    }
+
+    /// That of the job whose root it is. None if its exit was never heard of.
+    pub(crate) fn outcome(&self) -> Option<JobOutcome> {
+        let Some(ended) = self.ended else { return Some(JobOutcome::Running) };
+        Some(if ended.status? == 0 { JobOutcome::Recovered } else { JobOutcome::Failed })
     }
 
     /// Takes the effective user and group that a capture shows.
@@ -164,6 +184,8 @@ impl Process {
 pub(crate) struct Processes {
     by_id: BTreeMap<ProcessId, Process>,
     live: HashMap<u32, ProcessId>,
+    /// By user, oldest first.
+    ended_with_evidence: HashMap<u32, VecDeque<ProcessId>>,
     next_id: u64,
 }
 
@@ -197,6 +219,11 @@ impl Processes {
             parent.has_children = true;
         }
         process.foreign_ancestor = self.foreign_ancestor(&process, identity.uid);
+        match (forked, identity.forked) {
+            (true, _) => process.memory = MemoryHistory::of_fork(time, identity.anonymous_pages),
+            (false, true) => process.memory = MemoryHistory::of_adopted_fork(),
+            (false, false) => {}
+        }
         process.identity = identity;
         self.live.insert(pid, process.id);
         self.by_id.entry(process.id).or_insert(process)
@@ -230,9 +257,16 @@ impl Processes {
         let process = self.by_id.get_mut(&self.live.remove(&pid)?)?;
         let ended = Ended { time, status };
         process.ended = Some(ended);
-        let id = process.id;
+        let (id, parents) = (process.id, process.parents().to_vec());
+        if process.evidence.is_some() {
+            let theirs = self.ended_with_evidence.entry(process.identity.uid).or_default();
+            theirs.push_back(id);
+            let oldest = (theirs.len() > MOST_ENDED_WITH_EVIDENCE).then(|| theirs.pop_front());
+            let oldest = oldest.flatten().and_then(|id| self.by_id.get_mut(&id));
+            oldest.filter(|it| !it.has_failed).map(|it| it.evidence.take());
+        }
         if let Some(signal) = ended.signal() {
-            for parent in process.parents().to_vec() {
+            for parent in parents {
                 if let Some(parent) = self.by_id.get_mut(&parent) {
                     parent.child_killed = Some((time, signal));
                 }
@@ -284,5 +318,6 @@ impl Processes {
             excess = excess.saturating_sub(usize::from(!keep));
             keep
         });
+        self.ended_with_evidence.retain(|_, ids| ids.iter().any(|id| self.by_id.contains_key(id)));
     }
 }

@@ -28,6 +28,7 @@ impl Job {
         for incident in self.earlier.iter_mut().chain(&mut self.incident) {
             self.failures.extend(incident.release_unrelated(tracker));
         }
+        self.judge_exits(&tracker.processes, now, last);
         self.failures.iter_mut().for_each(|failure| _ = failure.noticed.get_or_insert(now));
         self.clear_suspects(tracker);
         for incident in &mut self.earlier {
@@ -63,6 +64,7 @@ impl Job {
     pub(crate) fn is_busy(&self) -> bool {
         let amends = |it: &OpenIncident| it.changed_at.is_some() || it.awaits_failures_stacks();
         !self.failures.is_empty()
+            || !self.exits.is_empty()
             || self.earlier.iter().any(amends)
             || self.incident.as_ref().is_some_and(OpenIncident::is_busy)
     }
@@ -100,7 +102,7 @@ impl Job {
                 .iter()
                 .enumerate()
                 .filter(|(_, failure)| wanted(failure))
-                .min_by_key(|(_, failure)| failure.time)
+                .min_by_key(|(_, failure)| failure.order())
         };
         let fatal = earliest(is_candidate);
         let suspect = earliest(Failure::is_reservation).filter(|(_, suspect)| {
@@ -131,9 +133,9 @@ impl Job {
         else {
             return;
         };
-        // An exit from a handler may turn out to be the earlier failure.
-        let undecided =
-            self.failures.iter().any(|failure| matches!(failure.kind, Kind::ExitAfterFault));
+        // An exit may turn out to be the earlier failure.
+        let undecided = !self.exits.is_empty()
+            || self.failures.iter().any(|failure| matches!(failure.kind, Kind::ExitAfterFault));
         let due = force || incident.is_due(now, !undecided && self.has_ended);
         incident.advance(tracker, self.root, due.then_some(now), reached);
     }

@@ -45,3 +45,17 @@ pub enum Trigger {
     #[serde(other)]
     Unknown,
 }
+
+/// It goes by the job's root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum JobOutcome {
+    /// It ended with a signal, or a status other than 0.
+    Failed,
+    /// It ended with status 0.
+    Recovered,
+    Running,
+    /// An outcome of a later release.
+    #[serde(other)]
+    Unknown,
+}

@@ -6,6 +6,7 @@
 mod address_space;
 #[cfg(test)]
 pub(crate) mod build;
+mod evidence;
 mod fault;
 mod gpu;
 mod host;
@@ -24,6 +25,7 @@ mod verdict;
 use std::collections::BTreeMap;
 
 pub use address_space::*;
+pub use evidence::*;
 pub use fault::*;
 pub use gpu::*;
 pub use host::*;
@@ -57,6 +59,9 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub job: Option<Job>,
     pub verdict: Verdict,
+    /// What became of the job. Absent if that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<JobOutcome>,
     /// The process that failed first.
     pub origin: Process,
     /// Processes that ended as a result, in the order of their ends.

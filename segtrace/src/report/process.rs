@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Count, FailedReservation, Fault, GpuUse, Module, OutOfMemory, Python, Sender, Thread, Usage,
+    Count, FailedCall, FailedReservation, Fault, FileSystem, GpuUse, Limit, Module, OutOfMemory,
+    Package, PrivateMemory, Python, RequestToEnd, Sender, Thread, Usage, WrittenFile,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +59,9 @@ pub struct Process {
     /// When it faulted, was killed or failed to reserve memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_ns: Option<i64>,
+    /// Its failure is an exit, or a signal such as SIGTERM that it sent to itself.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ended_itself: bool,
     /// Who sent `signal`, or else the last terminating signal that the process got and handled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sender: Option<Sender>,
@@ -79,6 +83,38 @@ pub struct Process {
     /// The `/dev/shm` that this process saw, when it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dev_shm: Option<Usage>,
+    /// Oldest first, however long ago.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requests_to_end: Vec<RequestToEnd>,
+    /// The end of what it wrote to stderr, for a process that failed or ended badly.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub last_lines: Vec<String>,
+    /// When it wrote the last of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_lines_ns: Option<i64>,
+    /// Of the lines before `last_lines`, a few that tell of an error.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub earlier_errors: Vec<String>,
+    /// How many of both, from the end, came within 2 to 6 s of the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub final_line_count: Option<u32>,
+    /// In order of time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failed_calls: Vec<FailedCall>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub file_systems: Vec<FileSystem>,
+    /// Those that it was near at its death, or when a call last failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<Limit>,
+    /// At its death.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub writing: Vec<WrittenFile>,
+    /// Over its whole life, thinned.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub memory_history: Vec<PrivateMemory>,
+    /// Those on the failing thread's stack, and the loaded ones that they depend on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<Package>,
     /// The failing thread first; if none stands out, the main one. Empty if no stacks were taken.
     pub threads: Vec<Thread>,
     /// Threads that were alive but whose stacks were not taken.
@@ -102,6 +138,9 @@ pub enum Role {
     Launcher,
     Rank,
     LoaderWorker,
+    /// A worker of a pool: `multiprocessing`'s, `concurrent.futures`', loky's or Ray's.
+    PoolWorker,
+    NotebookKernel,
     /// A role of a later release.
     #[serde(other)]
     Unknown,
@@ -115,6 +154,9 @@ impl Process {
             (Some(Role::Rank), Some(rank)) => Some(format!("rank {rank}")),
             (Some(Role::LoaderWorker), Some(rank)) => Some(format!("loader worker of rank {rank}")),
             (Some(Role::LoaderWorker), None) => Some("loader worker".into()),
+            (Some(Role::PoolWorker), Some(rank)) => Some(format!("pool worker of rank {rank}")),
+            (Some(Role::PoolWorker), None) => Some("pool worker".into()),
+            (Some(Role::NotebookKernel), _) => Some("notebook kernel".into()),
             (_, rank) => rank.map(|rank| format!("child of rank {rank}")),
         }
     }

@@ -29,6 +29,11 @@ impl Report {
 }
 
 impl Process {
+    pub fn shed_lines(&mut self) {
+        (self.last_lines, self.earlier_errors, self.last_lines_ns, self.final_line_count) =
+            Default::default();
+    }
+
     pub fn shed_threads(&mut self, keep: usize) -> usize {
         let shed = self.threads.drain(keep.min(self.threads.len())..).len();
         self.threads.shrink_to_fit();

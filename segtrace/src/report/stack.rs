@@ -57,6 +57,9 @@ pub struct Frame {
     /// The text of a Python frame's line, without its indentation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
+    /// For a Python frame in a notebook: the number of its cell, as in `In [7]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cell: Option<u32>,
     /// A native frame in CPython's own code.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub interpreter: bool,
@@ -78,6 +81,9 @@ pub struct Frame {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub after_gap: bool,
 }
+
+/// The `module` of code that belongs to no file.
+pub const GENERATED_CODE: &str = "[generated code]";
 
 /// How the unwinder reached a native frame, from most to least trustworthy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -114,6 +120,9 @@ pub struct Module {
     /// The Python package that installed it. Read only for modules in the failing thread's stack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub package: Option<Package>,
+    /// It reaches NumPy's C API as only NumPy 1 allows. Looked at only where NumPy 2 is loaded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub built_for_numpy_1: bool,
 }
 
 /// As `pip list` shows it.
@@ -121,4 +130,13 @@ pub struct Module {
 pub struct Package {
     pub name: String,
     pub version: String,
+    /// What it asks of the process's other `packages`: by name, a specifier such as `<2,>=1.22`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requires: BTreeMap<String, String>,
+}
+
+impl std::fmt::Display for Package {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.name, self.version)
+    }
 }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 pub struct Verdict {
     pub cause: Cause,
     pub confidence: Confidence,
+    /// Where to act.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub points_to: Option<PointsTo>,
     /// One sentence.
     pub summary: String,
     #[serde(default)]
@@ -67,6 +70,10 @@ pub enum Cause {
     CudaOutOfMemory,
     CudaError,
     GpuFault,
+    ResourceLimit,
+    DiskFull,
+    VersionMismatch,
+    AbruptExit,
     #[default]
     #[serde(other)]
     Unknown,
@@ -99,4 +106,18 @@ pub enum Tag {
     /// A tag of a later release.
     #[serde(untagged)]
     Other(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PointsTo {
+    /// Its code, data or packages.
+    Program,
+    Resources,
+    /// A person, a scheduler or another host.
+    Outside,
+    /// Its hardware, driver or mounts.
+    Host,
+    #[serde(other)]
+    Unknown,
 }

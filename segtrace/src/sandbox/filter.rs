@@ -17,7 +17,7 @@ use seccompiler::{
 const ALLOWED: &[c_long] = &[
     // Files.
     SYS_openat, SYS_openat2, SYS_close, SYS_read, SYS_pread64, SYS_lseek, SYS_getdents64, SYS_statx,
-    SYS_fstat, SYS_newfstatat, SYS_readlinkat, SYS_stat, SYS_lstat, SYS_readlink,
+    SYS_fstat, SYS_newfstatat, SYS_readlinkat, SYS_stat, SYS_lstat, SYS_readlink, SYS_fstatfs,
     // The channel.
     SYS_recvmsg, SYS_recvfrom, SYS_sendto, SYS_poll, SYS_ppoll,
     // Memory.

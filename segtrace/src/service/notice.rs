@@ -55,6 +55,7 @@ impl Notice {
             ("host", Some(report.host.name.clone())),
             ("cause", Some(cause.clone())),
             ("confidence", Some(name_in_json(verdict.confidence))),
+            ("points_to", verdict.points_to.map(name_in_json)),
             ("signature", Some(verdict.signature.clone())),
             ("signal", origin.signal.clone()),
             ("pid", Some(origin.pid.to_string())),
@@ -108,6 +109,10 @@ fn summary(verdict: &Verdict) -> String {
         Cause::CudaOutOfMemory => "Out of GPU memory",
         Cause::CudaError => "CUDA error",
         Cause::GpuFault => "GPU fault",
+        Cause::ResourceLimit => "Resource limit reached",
+        Cause::DiskFull => "Disk full",
+        Cause::VersionMismatch => "Version mismatch",
+        Cause::AbruptExit => "Abrupt exit",
         Cause::Unknown => "Cause unknown",
     };
     match verdict.place.first() {

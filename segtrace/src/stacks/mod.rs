@@ -7,6 +7,7 @@
 pub(crate) mod debug_files;
 mod fault;
 mod file_cache;
+mod file_systems;
 mod fold;
 mod imports;
 mod modules;
@@ -45,6 +46,8 @@ pub struct Stacks {
     pub modules: Vec<report::Module>,
     pub first_fault: Option<FirstFault>,
     pub python: Option<report::Python>,
+    pub packages: Vec<report::Package>,
+    pub file_systems: Vec<report::FileSystem>,
     pub without_files: bool,
     /// A file or its debug information took too long, so another try may tell more.
     pub is_late: bool,
@@ -139,9 +142,13 @@ fn resolve_with<'a>(
 
     let mut threads: Vec<report::Thread> = threads.collect();
     let mut listed = modules.report();
-    if let (Some(failing), Ok(files), Some(_)) = (threads.first_mut(), files, &failure) {
+    let has_failed =
+        failure.is_some() || matches!(capture.trigger, Trigger::Exit | Trigger::OwnSignal);
+    let mut packages = Vec::new();
+    if let (Some(failing), Ok(files), true) = (threads.first_mut(), files, has_failed) {
         imports::name_calls(&mut failing.frames, modules);
-        packages::identify(&mut listed, failing, files);
+        packages = packages::identify(&mut listed, failing, files);
+        packages::mark_old_builds(&mut listed, failing, &packages, modules);
     }
     let first_fault = failure.map(|failure| {
         let (tid, stop) = (failure.thread.tid, *failure.stop);
@@ -150,8 +157,12 @@ fn resolve_with<'a>(
         let details = fault::describe(capture, modules, &failure);
         FirstFault { tid, stop, details: report::Fault { address_space, ..details } }
     });
+    let fault = first_fault.as_ref().map(|fault| &fault.details);
     Stacks {
         threads,
+        packages,
+        file_systems: files
+            .map_or(Vec::new(), |files| file_systems::look_at(capture, fault, files)),
         python: python.as_ref().map(Python::report),
         modules: listed,
         without_files: files.is_err(),

@@ -237,7 +237,7 @@ impl<'a> Module<'a> {
             build_id: self.contents.elf.get().and_then(|elf| elf.as_ref().ok()?.build_id()),
             deleted: self.file.is_some_and(|file| file.info.links == 0),
             changed: self.is_changed(),
-            package: None,
+            ..report::Module::default()
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Holds what is yet to be written, within a budget that users share fairly.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 
 use super::{PROFILE_ENDING, PROFILES_FOLDER, REPEATS_FILE, Repeats, Store};
@@ -24,7 +24,8 @@ pub(crate) struct Parcel {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Content {
     Profile,
-    Repeats,
+    /// Files that are added to an incident, unless it has been removed.
+    Addition,
     Report,
 }
 
@@ -52,8 +53,13 @@ impl Parcel {
 
     /// The count that lies beside the report `id`.
     pub(crate) fn repeats(id: &str, owner: (u32, u32), repeats: Repeats) -> io::Result<Self> {
-        let label = Label { content: Content::Repeats, id: id.into(), revision: 0 };
+        let label = Label { content: Content::Addition, id: id.into(), revision: 0 };
         Self::new(label, owner, [(REPEATS_FILE, serde_json::to_vec(&repeats)?)])
+    }
+
+    /// For a revision that comes so late that its incident may have been removed on purpose.
+    pub(crate) fn only_if_stored(self) -> Self {
+        Self { label: Label { content: Content::Addition, ..self.label }, ..self }
     }
 
     fn new<N: Into<String>>(
@@ -75,8 +81,7 @@ impl Parcel {
         match self.label.content {
             Content::Report => store.save(id, self.owner, files).map(drop),
             Content::Profile => store.save(PROFILES_FOLDER, self.owner, files).map(drop),
-            // The count of an incident that has been removed goes with it.
-            Content::Repeats => {
+            Content::Addition => {
                 let files: Vec<_> = files.iter().map(|(name, bytes)| (&**name, &**bytes)).collect();
                 Ok(store.write(id, self.owner, &files, |staging| staging.add_to(id).map(drop))?)
             }
@@ -85,6 +90,7 @@ impl Parcel {
 
     fn replaces(&self, other: &Self) -> bool {
         (&self.label.content, &self.label.id) == (&other.label.content, &other.label.id)
+            && self.files.iter().map(|it| &it.0).eq(other.files.iter().map(|it| &it.0))
     }
 
     fn bytes(&self) -> usize {
@@ -142,15 +148,11 @@ impl Spool {
 
     /// Of the user who holds most, the least needed and then the newest. A user's last one stays.
     fn take_excess(&mut self) -> Option<Parcel> {
-        let mut shares = HashMap::<u32, (usize, usize)>::new();
-        for parcel in &self.parcels {
-            let (bytes, count) = shares.entry(parcel.owner.0).or_default();
-            (*bytes, *count) = (*bytes + parcel.bytes(), *count + 1);
-        }
-        if shares.values().map(|(bytes, _)| bytes).sum::<usize>() <= self.budget {
+        if self.parcels.iter().map(Parcel::bytes).sum::<usize>() <= self.budget {
             return None;
         }
-        let (uid, _) = shares.into_iter().max_by_key(|(_, it)| it.0).filter(|(_, it)| it.1 > 1)?;
+        let sizes = self.parcels.iter().map(|parcel| (parcel.owner.0, parcel.bytes()));
+        let (uid, _) = crate::model::largest_user(sizes).filter(|&(_, count)| count > 1)?;
         let theirs = self.parcels.iter().enumerate().rev().filter(|(_, it)| it.owner.0 == uid);
         let (index, _) = theirs.min_by_key(|(_, it)| &it.label.content)?;
         self.parcels.remove(index)

@@ -221,9 +221,9 @@ impl Duty {
             (Err(error), Content::Profile) => {
                 News::Warning(format!("a profile is not stored yet: {error:#}"))
             }
-            (Err(error), Content::Repeats) => {
-                News::Warning(format!("a count of repeats is not stored yet: {error:#}"))
-            }
+            (Err(error), Content::Addition) => News::Warning(format!(
+                "a count of repeats or a job's outcome is not stored yet: {error:#}"
+            )),
         };
         _ = self.tell.send(news);
         is_written
@@ -234,7 +234,7 @@ fn tell_dropped(tell: &UnboundedSender<News>, dropped: Vec<Label>) {
     for Label { content, id, .. } in dropped {
         _ = tell.send(match content {
             Content::Report => News::Dropped { id },
-            Content::Profile | Content::Repeats => News::Warning(
+            Content::Profile | Content::Addition => News::Warning(
                 "too much waits for the output folder: profiles and counts give way".into(),
             ),
         });

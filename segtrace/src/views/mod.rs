@@ -21,6 +21,7 @@ use std::hash::Hash;
 use std::io;
 
 pub(crate) use inert::inert;
+pub(crate) use runs::first_of_newest_job;
 pub(crate) use text::hottest;
 
 pub(crate) use crate::report::units;

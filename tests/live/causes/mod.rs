@@ -8,16 +8,22 @@ macro_rules! verdicts {
         #[test]
         fn $name() {
             let lab = Lab::new();
-            let incident = lab.record($job(&lab, stringify!($name)));
+            lab.start_watching(lab.watching($job(&lab, stringify!($name)))).wait_long();
+            let incident = lab.incident();
             super::assert_verdict(&incident, Cause::$cause, Confidence::$confidence, &$words);
         })*
     };
 }
 
+mod endings;
+mod frameworks;
 mod later;
+mod libraries;
+mod memory;
 mod native;
 mod python;
 mod ranks;
+mod shortages;
 
 use segtrace_tests::report::{Cause, Confidence, Tag};
 use segtrace_tests::{Incident, assert_mentions};
@@ -30,6 +36,10 @@ fn assert_verdict(incident: &Incident, cause: Cause, confidence: Confidence, wor
     // What a row does not ask for must not be claimed.
     let expects = |part| words.iter().any(|words| words.contains(part));
     assert_eq!(verdict.tags.contains(&Tag::AtExit), expects("What failed is"), "{text}");
+    let verdict_text = [&verdict.evidence[..], &verdict.advice].concat().concat().to_lowercase();
+    let is_of_python =
+        ["python", "\"spawn\"", "dataloader"].iter().any(|it| verdict_text.contains(it));
+    assert!(!is_of_python || incident.origin.python.is_some(), "{text}");
     assert_eq!(text.contains(" flipped "), expects(" flipped"), "{text}");
 }
 

@@ -1,7 +1,7 @@
 //! Programs in C and C++.
 
 use segtrace_tests::report::{Cause, Confidence, Tag};
-use segtrace_tests::{Lab, MIB, MemoryCgroup, Program, Signal, send};
+use segtrace_tests::{Cgroup, Lab, MIB, Program, Signal, send};
 
 use super::assert_verdict;
 
@@ -127,14 +127,27 @@ verdicts! { cpp;
     throws_in_a_thread => CppException, Certain, ["std::runtime_error in decode", "packet 7"];
     /// `noexcept` ends the process as well.
     throws_through_noexcept => CppException, Certain, ["noexcept"];
-    /// So does a pure virtual method.
+    /// The place that passed an exception on is not where it was thrown.
+    throws_again => CppException, Certain, ["exception: std::runtime_error.", "packet 7", "join_workers (terminations) only threw it again"];
+    /// A pure virtual method ends it too.
     calls_a_pure_method => CppException, Certain, ["warm_up", "pure virtual"];
     /// And a thread that was not joined.
     drops_a_thread => CppException, Certain, ["not joined"];
     /// An exception that was caught is not what ended it.
     aborts_in_a_catch => Abort, Certain, ["give_up"];
+    /// The allocator's link is not taken for a wild pointer.
+    uses_a_freed_object => InvalidAddress, Certain, ["had been freed", "keep that object alive"];
     /// libstdc++ has assertions of its own.
     fails_a_library_assertion => Assertion, Certain, ["Failed assertion"];
+}
+
+/// Hardened code touches a huge frame page by page, so the fault is just below the stack.
+#[test]
+fn probes_a_huge_frame() {
+    let lab = Lab::new();
+    let job = Program::new(lab.compile("causes.c", "causes", &["-fstack-clash-protection"]));
+    let incident = lab.record(job.arg("has_a_huge_frame").after("ulimit -s 1024"));
+    assert_verdict(&incident, Cause::StackOverflow, Confidence::Certain, &["local variables of"]);
 }
 
 /// In a container's first process `abort` ends in SIGSEGV, and keeps its cause.
@@ -168,7 +181,7 @@ fn is_sent_a_signal() {
 /// An OOM kill names the limit and whose it was.
 #[test]
 fn outgrows_its_cgroup() {
-    let (lab, cgroup) = (Lab::new(), MemoryCgroup::new(48 * MIB));
+    let (lab, cgroup) = (Lab::new(), Cgroup::with_memory(48 * MIB));
     let incident = lab.record(cgroup.confine(c(&lab, "hoards")));
     assert_verdict(
         &incident,

@@ -36,7 +36,7 @@ verdicts! { job;
 
     /// A static destructor runs after the interpreter has gone.
     crashes_in_a_static_destructor => NullDereference, Certain,
-        ["The work had finished", "What failed is the destructor metrics::Registry::~Registry"];
+        ["The program had ended", "What failed is the destructor metrics::Registry::~Registry"];
     /// Python's own exit handlers run before it is marked as shutting down.
     crashes_in_an_atexit_handler => NullDereference, Certain,
         ["What failed is the exit handler crashes_in_plain_code"];
@@ -57,8 +57,7 @@ fn frees_a_long_chain() {
     let mut segtrace = lab.start_watching(lab.watching(job(&lab, "frees_a_long_chain")));
     segtrace.wait();
     let afterwards = "\"connection refused\" errors";
-    let words =
-        ["C++ destructors", "began in finish_epoch", "Shared memory was not short", afterwards];
+    let words = ["C++ destructors", "began in finish_epoch", afterwards];
     super::assert_verdict(&lab.incident(), Cause::StackOverflow, Confidence::Certain, &words);
     assert_mentions(&super::unwrapped(&segtrace.stderr()), &words);
 }

@@ -4,10 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use segtrace_tests::{
-    Frames, Lab, Program, Signal, assert_mentions, fixture, only, send, tools, wait_until,
+    Frames, Lab, Program, Signal, assert_mentions, fixture, send, tools, wait_until,
 };
 
-use super::{assert_as_witnessed, lab, python_frames, script, witnessed};
+use super::{assert_as_witnessed, lab, python_frames, script};
 
 fn ending(name: &str) -> Program {
     script(&tools::python(), "endings.py").arg(name)
@@ -39,14 +39,11 @@ fn many_threads_have_python_frames() {
     assert_eq!(assert_as_witnessed(&lab, &lab.record(ending("crowd"))).len(), 201);
 }
 
-/// Shutdown frees a daemon thread's frames, so none are shown, and a note says why.
+/// Shutdown frees a daemon thread's state, but its frames are found all the same.
 #[test]
-fn a_daemon_thread_outlives_its_frames() {
+fn a_daemon_thread_keeps_its_frames() {
     let lab = lab();
-    let incident = lab.record(ending("daemon"));
-    let daemon = incident.thread(witnessed(&lab, &incident)[0].tid);
-    assert!(python_frames(daemon).is_empty());
-    assert_mentions(only(&daemon.notes), &["shut down"]);
+    assert_eq!(assert_as_witnessed(&lab, &lab.record(ending("daemon"))).len(), 1);
 }
 
 /// Python's frames merge with those of the first fault, not of faulthandler's re-raise. The default

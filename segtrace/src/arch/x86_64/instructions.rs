@@ -9,6 +9,7 @@ use crate::report::{Fault, Thread};
 
 pub(crate) const STACK_POINTER: &str = "rsp";
 pub(crate) const FRAME_POINTER: &str = "rbp";
+pub(crate) const FIRST_ARGUMENT: &str = "rdi";
 
 const STACK_SEGMENT_FAULT: u32 = 12;
 const GENERAL_PROTECTION_FAULT: u32 = 13;

@@ -1,2 +1,3 @@
 pub(crate) mod instructions;
 pub(crate) mod registers;
+pub(crate) mod system_calls;

@@ -274,6 +274,8 @@ fn resolved(known: &report::Process, stacks: Stacks) -> ResolvedStacks {
             threads: stacks.threads,
             modules: stacks.modules,
             python: stacks.python,
+            packages: stacks.packages,
+            file_systems: stacks.file_systems,
             fault: stacks.first_fault.map(|fault| fault.details),
             ..known.clone()
         },

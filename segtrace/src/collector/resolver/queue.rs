@@ -1,11 +1,9 @@
 //! The captures that wait for a worker, within a budget that users and crashes share fairly.
 
-use std::collections::HashMap;
-
 use segtrace_common::FileKey;
 
-use crate::model::BootTime;
 use crate::model::capture::Capture;
+use crate::model::{BootTime, largest_user};
 
 /// Packed, this holds some hundreds of PyTorch's processes.
 const BUDGET_BYTES: usize = 24 << 20;
@@ -91,12 +89,8 @@ impl<T> Queue<T> {
         if self.bytes <= BUDGET_BYTES {
             return None;
         }
-        let mut shares = HashMap::<u32, (usize, usize)>::new();
-        for entry in self.iter() {
-            let (bytes, count) = shares.entry(entry.site.uid).or_default();
-            (*bytes, *count) = (*bytes + entry.bytes + OVERHEAD_BYTES, *count + 1);
-        }
-        let (uid, _) = shares.into_iter().max_by_key(|(_, it)| it.0).filter(|(_, it)| it.1 > 1)?;
+        let sizes = self.iter().map(|entry| (entry.site.uid, entry.bytes + OVERHEAD_BYTES));
+        let (uid, _) = largest_user(sizes).filter(|&(_, count)| count > 1)?;
         let theirs = self.entries.iter().enumerate().filter(|(_, (_, it))| it.site.uid == uid);
         let (index, _) = theirs.max_by_key(|(_, (round, it))| (it.retry_at.is_some(), *round))?;
         Some(self.remove(index).task)

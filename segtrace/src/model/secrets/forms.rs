@@ -29,9 +29,13 @@ static FORMS: LazyLock<Vec<(Regex, Check)>> = LazyLock::new(|| {
     };
     let any: Check = |_| true;
     let is_no_id: Check = |value| !value.iter().all(u8::is_ascii_digit) && value != b"root";
+    let is_base64: Check = |value| !value.iter().all(u8::is_ascii_hexdigit);
     let forms = [
         (issued.to_owned(), values::is_random as Check),
         (r"PRIVATE KEY(?: BLOCK)?-----(?<secret>(?:[^-\x00]|-[^-\x00])+)".into(), any),
+        // The same, where its first line has been cut off.
+        (r"(?m)^(?<secret>(?:[0-9A-Za-z+/]{64,76}\r?\n)*[0-9A-Za-z+/]{64,76})\r?$".into(), is_base64),
+        (r"(?m)^(?<secret>[0-9A-Za-z+/=]+)\r?\n-----END [A-Z ]*PRIVATE KEY".into(), any),
         // `curl -u name:password`, but not `docker -u 1000:1000` nor `-u http://host`.
         (
             format!(

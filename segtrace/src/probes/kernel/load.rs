@@ -17,6 +17,9 @@ use super::{Kernel, Object, Plain, copies, timers};
 const DEATHS_BYTES: std::ops::RangeInclusive<u32> = 32 << 20..=128 << 20;
 const RING_BYTES_PER_CPU: u32 = 1 << 20;
 const EVENTS_BYTES: std::ops::RangeInclusive<u32> = 8 << 20..=64 << 20;
+/// Live processes that have written to stderr, and those that have had a call fail.
+const WITH_EVIDENCE: std::ops::RangeInclusive<u32> = 512..=4096;
+const WITH_EVIDENCE_PER_CPU: u32 = 16;
 
 pub(crate) const ITERATOR: &str = "adopt";
 pub(crate) const SAMPLER: &str = "sample";
@@ -59,6 +62,8 @@ pub(crate) struct Reach {
     pub follow_all: bool,
     /// Samples a second on each CPU; 0 for none.
     pub frequency: u32,
+    /// Of each followed process's stderr; with 0, none of it is read.
+    pub last_lines: usize,
 }
 
 pub(crate) fn load(reach: Reach) -> Result<Kernel> {
@@ -100,6 +105,8 @@ fn load_object(
     let ring_bytes = |range: std::ops::RangeInclusive<u32>| {
         (cpus * RING_BYTES_PER_CPU).next_power_of_two().clamp(*range.start(), *range.end())
     };
+    let with_evidence =
+        (cpus * WITH_EVIDENCE_PER_CPU).clamp(*WITH_EVIDENCE.start(), *WITH_EVIDENCE.end());
     let log_level: u8 = if log::log_enabled!(log::Level::Debug) { u8::MAX } else { 0 };
     let mut ebpf = EbpfLoader::new()
         .btf(None)
@@ -108,9 +115,12 @@ fn load_object(
         .override_global("COPIES_LOCK", &u32::from(copies_lock.is_some()), true)
         .override_global("WHOLE_HOST", &u32::from(reach.whole_host), true)
         .override_global("FOLLOW_ALL", &u32::from(reach.follow_all), true)
+        .override_global("KEEPS_STDERR", &u32::from(reach.last_lines != 0), true)
         .override_global("AYA_LOG_LEVEL", &log_level, true)
         .map_max_entries("EVENTS", ring_bytes(EVENTS_BYTES))
         .map_max_entries("DEATHS", ring_bytes(DEATHS_BYTES))
+        .map_max_entries("STDERR", if reach.last_lines == 0 { 1 } else { with_evidence })
+        .map_max_entries("FAILED_CALLS", with_evidence)
         .load(bytemuck::cast_slice(&object.words()))
         .map_err(|error| explain(error.into()))
         .context("cannot create the eBPF maps")?;

@@ -155,6 +155,8 @@ pub(crate) fn loss_name(loss: Loss) -> &'static str {
         Loss::CaptureRecords => "parts of captures",
         Loss::BystanderStacks => "stacks of other threads",
         Loss::Samples => "samples",
+        Loss::Stderr => "writes to stderr",
+        Loss::FailedCalls => "failed calls",
         Loss::Processes => "processes beyond the limit",
     }
 }

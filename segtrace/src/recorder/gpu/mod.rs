@@ -11,11 +11,11 @@ use std::time::Duration;
 use self::calls::Calls;
 use self::stacks::CallStack;
 pub(crate) use self::stacks::ShownStacks;
-use super::describe::REQUESTS_TO_END;
 use super::failure::{Failure, Kind};
 use super::history::Entry;
 use super::job::Job;
 use super::process::{Process, ProcessId};
+use super::signals::REQUESTS_TO_END;
 use super::{Recorder, StackRequest};
 use crate::model::BootTime;
 use crate::model::gpu::xid::Sighting;
@@ -90,6 +90,8 @@ impl Recorder {
         let is_shortage = xid.is_none() && failed.is_some_and(|failed| !failed.failure.fatal);
         let mut requests = REQUESTS_TO_END.iter().filter_map(|signal| process.signals.get(signal));
         let was_stopped = is_shortage && requests.any(|(time, _)| *time >= troubled_at);
+        // The GPU's trouble says more than the exit.
+        self.jobs.values_mut().for_each(|job| job.exits.retain(|exit| exit.process != id));
         let is_its_end = |failure: &Failure| failure.process == id && !failure.is_reservation();
         if was_stopped || self.jobs.values().flat_map(Job::all_failures).any(is_its_end) {
             return None;

@@ -4,13 +4,33 @@ mod cpp;
 #[cfg(test)]
 mod tests;
 
-use crate::report::{Frame, FrameKind};
+use crate::report::{Frame, FrameKind, GENERATED_CODE};
 
 /// A frame's function without its noise, or else where the frame lies.
 pub(crate) fn short_function(frame: &Frame) -> String {
     match (&frame.function, frame.kind) {
-        (Some(function), FrameKind::Native) => cpp::shorten(without_version(function)),
+        (Some(function), FrameKind::Native) => {
+            cython(function).unwrap_or_else(|| cpp::shorten(without_version(function)))
+        }
+        (None, _) if frame.module.as_deref() == Some(GENERATED_CODE) => GENERATED_CODE.into(),
         _ => whole_function(frame),
+    }
+}
+
+/// `Tree::insert` for `__pyx_f_7sklearn_5_tree_4Tree_insert`: each scope starts with its length.
+fn cython(symbol: &str) -> Option<String> {
+    let (_, mut rest) = symbol.strip_prefix("__pyx_")?.split_once('_')?;
+    let mut scope = None;
+    loop {
+        let name = rest.trim_start_matches(|it: char| it.is_ascii_digit());
+        let length = rest[..rest.len() - name.len()].parse().unwrap_or(0);
+        match name
+            .split_at_checked(length)
+            .and_then(|(it, after)| Some((it, after.strip_prefix('_')?)))
+        {
+            Some((inner, after)) if length != 0 => (scope, rest) = (Some(inner), after),
+            _ => return Some(format!("{}::{name}", scope?)),
+        }
     }
 }
 
@@ -75,4 +95,70 @@ pub(crate) fn is_installed(frame: &Frame) -> bool {
         || file.starts_with("<frozen")
         || file.contains("-packages/")
         || file.contains("/lib/python")
+        || file.starts_with("<eval_with_key>")
+        || is_inductors(file)
+}
+
+/// `torch.compile` names the files that it generates by a hash.
+pub(crate) fn is_inductors(path: &str) -> bool {
+    let stem = file_name(path).split('.').next().unwrap_or_default();
+    stem.len() == 52
+        && stem.starts_with('c')
+        && stem.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7'))
+}
+
+/// A Python frame of the user's own files.
+pub(crate) fn is_users(frame: &Frame) -> bool {
+    frame.kind == FrameKind::Python && !is_installed(frame)
+}
+
+/// `job.py:24`, or in a notebook `In [7]:3`.
+pub(crate) fn source_line(frame: &Frame) -> Option<String> {
+    let cell = frame.cell.map(|number| format!("In [{number}]"));
+    let file = cell.as_deref().or(frame.file.as_deref().map(short_source))?;
+    Some(frame.line.map_or(file.to_owned(), |line| format!("{file}:{line}")))
+}
+
+/// Code that only reports its caller's failure: loggers, checks and panics.
+pub(crate) fn is_messenger(frame: &Frame) -> bool {
+    const PARTS: [&str; 31] = [
+        "_gfortran_stop_",
+        "_gfortran_error_stop_",
+        "for_stop_core",
+        "LogMessage",
+        "log_internal::",
+        "google::logging_fail",
+        "torchCheckFail",
+        "torchInternalAssertFail",
+        "c10::ThrowEnforce",
+        "ArrowLog",
+        "CerrLog",
+        "DieWithMessage",
+        "QMessageLogger::",
+        "qAbort",
+        "qt_message",
+        "gomp_fatal",
+        "gomp_vfatal",
+        "__kmp_fatal",
+        "__kmp_abort",
+        "::panicking::",
+        "rust_panic",
+        "::abort_internal",
+        "handle_alloc_error",
+        "report_fatal_error",
+        "__sanitizer::",
+        "::Abort",
+        "::Die",
+        "process::abort",
+        "rust_oom",
+        "__rg_oom",
+        "raw_vec::handle_error",
+    ];
+    let name = short_function(frame);
+    frame.kind == FrameKind::Native && PARTS.iter().any(|part| name.contains(part))
+}
+
+/// The spelling in which packages' names are compared.
+pub(crate) fn of_package(name: &str) -> String {
+    name.to_lowercase().replace(['_', '.'], "-")
 }

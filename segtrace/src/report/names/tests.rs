@@ -80,3 +80,15 @@ proptest! {
         prop_assert!(!shorten(&name).trim().is_empty());
     }
 }
+
+/// Cython's names lose their scopes but the last. What only starts like one stays.
+#[test]
+fn shortens_cythons_names() {
+    let short = |name| short_function(&crate::report::build::native(name, "/x.so"));
+    assert_eq!(
+        short("__pyx_f_7sklearn_10_quad_tree_9_QuadTree_insert_point"),
+        "_QuadTree::insert_point"
+    );
+    assert_eq!(short("__pyx_pw_5numpy_6random_22shuffle"), "random::shuffle");
+    assert_eq!(short("__pyx_memoryview_copy"), "__pyx_memoryview_copy");
+}

@@ -28,7 +28,11 @@ pub(crate) fn choose<'a>(capture: &'a Capture, unwinder: &mut Unwinder) -> Optio
     let failure = |thread, stop, handler| Failure { thread, stop, handler };
 
     let own = match capture.trigger {
-        Trigger::FailedReservation | Trigger::GpuCall | Trigger::Sample => return None,
+        Trigger::FailedReservation
+        | Trigger::GpuCall
+        | Trigger::Sample
+        | Trigger::Exit
+        | Trigger::OwnSignal => return None,
         Trigger::Kill => {
             let running = capture
                 .threads

@@ -135,6 +135,7 @@ impl<'a> Namer<'a> {
                 unnamed_because: code.name.is_none().then(|| unnamed.into()),
                 file: code.file.as_ref().map(Text::readable),
                 line,
+                cell: code.file.as_ref().and_then(|file| self.sources.cell_number(&file.0)),
                 source: place.and_then(|(file, line)| self.sources.quote(&file.0, line)),
                 ..Frame::default()
             }])

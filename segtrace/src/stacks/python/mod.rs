@@ -5,6 +5,7 @@ mod frames;
 mod gil;
 pub(crate) mod lines;
 mod merge;
+mod notebook;
 pub(crate) mod objects;
 mod own_code;
 mod samples;
@@ -94,8 +95,8 @@ impl<'a> Python<'a> {
             frames.push(physical);
         }
         let (Some(namer), Some(state)) = (&mut self.namer, &thread.python) else { return };
-        if !evaluators.is_empty() && state.state == 0 && state.flags & PythonThread::FINALIZING != 0
-        {
+        let is_freed = state.state == 0 && state.flags & PythonThread::FINALIZING != 0;
+        if is_freed && !evaluators.is_empty() && thread.python_frames.is_empty() {
             let note = "It has no Python frames: the interpreter freed them as it shut down.";
             return stack.notes.push(note.into());
         }

@@ -1,5 +1,6 @@
 //! Quotes lines of the job's source files.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::Read;
@@ -9,6 +10,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
+use super::notebook::{self, Cell};
 use crate::job_files::JobFiles;
 use crate::model::capture::Capture;
 use crate::model::secrets;
@@ -20,11 +22,12 @@ pub(crate) struct Sources<'a> {
     capture: &'a Capture,
     files: Option<&'a JobFiles>,
     contents: HashMap<Vec<u8>, Option<String>>,
+    cells: OnceCell<HashMap<u32, Cell>>,
 }
 
 impl<'a> Sources<'a> {
     pub(crate) fn new(capture: &'a Capture, files: Option<&'a JobFiles>) -> Self {
-        Self { capture, files, contents: HashMap::new() }
+        Self { capture, files, contents: HashMap::new(), cells: OnceCell::new() }
     }
 
     pub(crate) fn quote(&mut self, path: &[u8], line: u32) -> Option<String> {
@@ -34,7 +37,21 @@ impl<'a> Sources<'a> {
         quote(self.contents.get(path)?.as_ref()?, line)
     }
 
+    /// The number of the notebook's cell that `path` stands for.
+    pub(crate) fn cell_number(&self, path: &[u8]) -> Option<u32> {
+        notebook::number_in(str::from_utf8(path).ok()?).or_else(|| Some(self.cell(path)?.number))
+    }
+
+    fn cell(&self, path: &[u8]) -> Option<&Cell> {
+        let hash = notebook::hash_in(str::from_utf8(path).ok()?)?;
+        let read = || notebook::read_history(self.files?, self.capture.notebook_history.as_ref()?);
+        self.cells.get_or_init(|| read().unwrap_or_default()).get(&hash)
+    }
+
     fn read(&self, path: &[u8]) -> Option<String> {
+        if let Some(cell) = self.cell(path) {
+            return Some(cell.source.clone());
+        }
         let mut path = Path::new(OsStr::from_bytes(path)).to_owned();
         if path.is_relative() {
             path = Path::new(self.capture.working_folder.as_ref()?).join(path);

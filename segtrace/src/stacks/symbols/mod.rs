@@ -24,7 +24,7 @@ use self::dwarf::Source;
 use super::modules::{Module, Modules};
 use super::unwind::{AddressSpace, CodeAddress, Walk};
 use super::{Entry, NamedStack};
-use crate::report::{Address, Frame};
+use crate::report::{Address, Frame, GENERATED_CODE};
 
 /// A process seldom has more large modules on its stacks, and each one at work takes memory.
 const THREADS: usize = 4;
@@ -123,11 +123,11 @@ impl Symbols {
 }
 
 fn outside_modules(space: &dyn AddressSpace, address: CodeAddress) -> Frame {
-    let why = match space.is_code(address.within_instruction()) {
-        true => "the code belongs to no file: it was generated at run time",
-        false => "there is no code at this address",
+    let frame = match space.is_code(address.within_instruction()) {
+        true => Frame { module: Some(GENERATED_CODE.into()), ..unnamed("it was made at run time") },
+        false => unnamed("there is no code at this address"),
     };
-    Frame { address: Some(Address(address.value())), ..unnamed(why) }
+    Frame { address: Some(Address(address.value())), ..frame }
 }
 
 fn unnamed(why: &str) -> Frame {

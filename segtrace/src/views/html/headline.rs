@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::prose;
 use crate::report::Report;
 use crate::views::wording::verdict::{headline, hedge, last_words};
-use crate::views::wording::who;
+use crate::views::wording::{evidence, who};
 
 pub(crate) fn title(report: &Report) -> String {
     match report.is_failure() {
@@ -39,6 +39,7 @@ fn verdict(report: &Report) -> Markup {
                 }
             }
             @for advice in &verdict.advice { p.advice { b { "Try: " } (prose(advice)) } }
+            @if let Some(outcome) = evidence::outcome(report) { p { (outcome) } }
         }
     }
 }

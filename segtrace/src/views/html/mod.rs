@@ -1,6 +1,7 @@
 //! The report as one web page that needs nothing else. Only its chart needs JavaScript.
 
 mod chart;
+mod evidence;
 mod flame;
 mod gpus;
 mod headline;
@@ -66,6 +67,7 @@ fn content(report: &Report) -> Markup {
     let (names, tree) = (Names::new(report), tree::Tree::new(report));
     let sections = [
         ("stacks", "Stacks", threads::section(report)),
+        ("evidence", "Evidence", evidence::section(report)),
         ("timeline", "Timeline", Some(timeline::section(report, &tree, &names))),
         ("processes", "Processes", Some(processes::section(report, &tree, &names))),
         ("profile", "On a CPU", profile::section(report, &names)),

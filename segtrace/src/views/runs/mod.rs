@@ -68,6 +68,14 @@ pub(crate) fn join(incidents: &[Stored]) -> Vec<Run<'_>> {
     runs
 }
 
+/// Of `incidents`, which are in order of time.
+pub(crate) fn first_of_newest_job(incidents: &[Stored]) -> Option<&Stored> {
+    let newest = incidents.last()?;
+    let has_it = |run: &Run| run.incidents.last().is_some_and(|last| std::ptr::eq(*last, newest));
+    let run = join(incidents).into_iter().find(has_it);
+    run.and_then(|run| run.order().first.first().copied()).or(Some(newest))
+}
+
 impl<'a> Run<'a> {
     fn add(&mut self, stored: &'a Stored, job: &Job) {
         self.incidents.push(stored);

@@ -185,3 +185,12 @@ proptest! {
         prop_assert_eq!(order.first.len() > 1, order.basis == Basis::TooClose);
     }
 }
+
+/// `show` skips both an older job and the newest job's later failures.
+#[test]
+fn the_default_incident_is_the_first_of_the_newest_job() {
+    let [first, later] = pair();
+    let older = failure("c", 0, -3 * HOUR, -2 * HOUR).meeting_at("10.0.0.2:1");
+    let incidents = [older, first, later];
+    assert_eq!(hosts(&[first_of_newest_job(&incidents).unwrap()]), "a");
+}

@@ -2,6 +2,7 @@
 //!
 //! Colour is always written; wrap the writer in `anstream` to keep it to terminals.
 
+mod evidence;
 mod fallout;
 mod gpus;
 mod headline;
@@ -20,7 +21,7 @@ mod timeline;
 use std::io::{self, Write};
 use std::path::Path;
 
-use page::{Line, NOTE, PLAIN, Page};
+use page::{FAINT, Line, NOTE, PLAIN, Page};
 
 use super::wording::{self, who};
 use crate::report::{Report, Verdict};
@@ -47,6 +48,9 @@ pub(crate) fn write_origin(
     let mut page = Page::default();
     headline::write(&mut page, report, options);
     threads::write(&mut page, &report.origin, options);
+    if let Some(packages) = wording::evidence::packages(&report.origin) {
+        page.paragraph(Line::of(FAINT, "Packages: "), PLAIN, &packages);
+    }
     page.write_to(out)
 }
 
@@ -65,7 +69,12 @@ pub(crate) fn write_aftermath(
 ) -> io::Result<()> {
     let mut page = Page::default();
     let names = who::Names::new(report);
+    evidence::write(&mut page, report, options);
     fallout::write(&mut page, report, &names, options);
+    if let Some(outcome) = wording::evidence::outcome(report) {
+        page.blank();
+        page.push(Line::of(PLAIN, outcome));
+    }
     timeline::write(&mut page, report, &names, options);
     running::write(&mut page, report, &names, options);
     gpus::write(&mut page, report, &names, options);

@@ -154,7 +154,7 @@ proptest! {
     #[test]
     fn rows_cover_the_stack(shape in prop::collection::vec((any::<bool>(), 0..400u32), 1..120)) {
         let stack: Vec<_> = shape.iter().map(|&(is_python, length)| {
-            let frame = if is_python { python("f", "f.py", 1) } else { native("f", "f.so") };
+            let frame = if is_python { python("f", "/site-packages/f.py", 1) } else { native("f", "f.so") };
             if length < 20 { frame.repeated(9, length) } else { frame }
         }).collect();
         let rows = frames::select(&stack, &frames::cycles(&stack), 15);
@@ -166,6 +166,15 @@ proptest! {
         let outermost = shape.iter().rposition(|frame| frame.0).unwrap_or(stack.len() - 1);
         prop_assert!([0, outermost].iter().all(|end| rows.contains(&frames::Row::Frame(*end))));
     }
+}
+
+/// However many frames of libraries lie between them.
+#[test]
+fn the_users_frames_always_have_rows() {
+    let frame = |at| python("f", if at % 9 == 4 { "job.py" } else { "/site-packages/f.py" }, 1);
+    let stack = Vec::from_iter((0..180).map(frame));
+    let rows = frames::select(&stack, &[], 15);
+    assert!((4..180).step_by(9).chain([0]).all(|at| rows.contains(&frames::Row::Frame(at))));
 }
 
 /// A reason that is too long for its column keeps its start.

@@ -50,7 +50,7 @@ pub(crate) fn write(page: &mut Page, process: &Process, options: &Options) {
     }
 }
 
-/// The innermost Python frames of a thread, which say what it was doing.
+/// The Python frames of a thread that say what it was doing.
 fn python_part(thread: &Thread, options: &Options) -> Thread {
     if options.full {
         return thread.clone();
@@ -58,9 +58,13 @@ fn python_part(thread: &Thread, options: &Options) -> Thread {
     let python = thread.frames.iter().filter(|frame| frame.kind == FrameKind::Python);
     let python = python.map(|frame| Frame { repeat: None, cycle_length: None, ..frame.clone() });
     let mut frames: Vec<_> = python.collect();
-    let own = frames.iter().position(|frame| !names::is_installed(frame)).unwrap_or(0);
-    frames.drain(..own.saturating_sub(2));
-    frames.truncate(CONTEXT_FRAMES);
+    if let Some(own) = frames.iter().position(names::is_users) {
+        // The library call that the user's code was in, and then only the user's.
+        let callers = frames.split_off(own).into_iter().filter(names::is_users);
+        frames = frames.pop().into_iter().chain(callers).collect();
+    } else {
+        frames.truncate(CONTEXT_FRAMES);
+    }
     Thread { frames, ..Thread::default() }
 }
 

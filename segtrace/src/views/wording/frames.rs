@@ -8,6 +8,10 @@ use crate::views::names;
 
 /// Stands before a frame that is `after_gap`.
 pub(crate) const GAP: &str = "… frames that were not recorded";
+/// Of the user's own frames, which always show.
+const MOST_USERS: usize = 24;
+/// The rows that those leave for the others.
+const LEAST_OTHERS: usize = 5;
 
 /// Frames that repeat.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,12 +40,15 @@ pub(crate) enum Row {
     Hidden(Range<usize>),
 }
 
-/// The rows of a stack, at most `limit` of them.
+/// The rows of a stack: at most `limit` of them, unless the user's own frames need more.
 pub(crate) fn select(frames: &[Frame], cycles: &[Cycle], limit: usize) -> Vec<Row> {
     if frames.len() <= limit {
         return (0..frames.len()).map(Row::Frame).collect();
     }
-    let mut kept = BTreeSet::new();
+    let users: Vec<_> = (0..frames.len()).filter(|&at| names::is_users(&frames[at])).collect();
+    let mut kept: BTreeSet<_> =
+        users.iter().take(MOST_USERS).chain(users.last()).copied().collect();
+    let limit = limit.max(rows(&kept, frames.len()).len() + LEAST_OTHERS.min(limit));
     for index in by_importance(frames, cycles, limit) {
         if kept.insert(index) && rows(&kept, frames.len()).len() > limit {
             kept.remove(&index);
@@ -101,12 +108,10 @@ pub(crate) fn place(frame: &Frame, full: bool) -> String {
         (Some(module), _) if frame.function.is_some() => parts.push(names::short_module(module)),
         _ => {}
     }
-    if let Some(file) = &frame.file {
-        let file = match frame.kind {
-            _ if full => file,
-            FrameKind::Python => names::short_source(file),
-            FrameKind::Native => names::file_name(file),
-        };
+    if frame.kind == FrameKind::Python && (!full || frame.cell.is_some()) {
+        parts.extend(names::source_line(frame));
+    } else if let Some(file) = &frame.file {
+        let file = if full { file } else { names::file_name(file) };
         parts.push(frame.line.map_or(file.to_owned(), |line| format!("{file}:{line}")));
     }
     parts.extend(frame.unnamed_because.as_ref().map(|reason| format!("({reason})")));

@@ -9,7 +9,14 @@ use crate::views::{group_by, units};
 
 /// The host's GPUs, if the job had to do with them.
 pub(crate) fn used(report: &Report) -> Option<&Gpus> {
-    report.gpus.as_ref().filter(|gpus| !gpus.libraries.is_empty() || report.origin.gpu.is_some())
+    // PyTorch's usual wheel loads them on a host without a GPU too.
+    let frames = || report.origin.threads.iter().take(1).flat_map(|thread| &thread.frames);
+    let is_used = |gpus: &Gpus, library: &GpuLibrary| {
+        !gpus.devices.is_empty()
+            || !library.linked_in && frames().any(|it| it.module.as_ref() == Some(&library.path))
+    };
+    let has_used = |gpus: &&Gpus| gpus.libraries.iter().any(|library| is_used(gpus, library));
+    report.gpus.as_ref().filter(|gpus| report.origin.gpu.is_some() || has_used(gpus))
 }
 
 /// `8 × NVIDIA H100 (80 GiB); driver 550.54.15, for CUDA up to 12.4`

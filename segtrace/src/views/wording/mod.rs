@@ -2,11 +2,13 @@
 
 pub(crate) mod bursts;
 pub(crate) mod events;
+pub(crate) mod evidence;
 pub(crate) mod fallout;
 pub(crate) mod fit;
 pub(crate) mod frames;
 pub(crate) mod gpus;
 pub(crate) mod hottest;
+mod machinery;
 pub(crate) mod plumbing;
 pub(crate) mod running;
 pub(crate) mod threads;

@@ -27,7 +27,7 @@ pub(crate) fn without_plumbing(frames: &[Frame], faulted: bool) -> Vec<Frame> {
         after_gap |= frame.after_gap;
         is_shown.then(|| Frame { after_gap: std::mem::take(&mut after_gap), ..frame })
     });
-    kept.collect()
+    super::machinery::fold(kept.collect())
 }
 
 /// For each frame, whether it tells the reader something. Cycles are not looked at.

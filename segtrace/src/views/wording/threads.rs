@@ -6,14 +6,18 @@ use crate::report::{Frame, FrameKind, Gil, Process, PythonState, Thread};
 use crate::views::{group_by, names, units};
 
 pub(crate) const NO_STACKS: &str = "No stacks were recorded.";
+const MOST_IN_CONTEXT: usize = 2;
 const LISTED_TIDS: usize = 6;
 
-/// A thread without Python frames, such as autograd's, works for a line that another one is at.
+/// A thread without the user's frames, such as autograd's, works for a line that another one is at.
 pub(crate) fn gives_context(process: &Process, thread: &Thread) -> bool {
     let has_python = |thread: &Thread| thread.frames.iter().any(|it| it.kind == FrameKind::Python);
-    let is_telling =
-        thread.tid == process.pid || thread.python_state == Some(PythonState::HoldsGil);
-    is_telling && has_python(thread) && !process.threads.first().is_some_and(has_python)
+    let has_users = |thread: &Thread| thread.frames.iter().any(names::is_users);
+    let Some(failing) = process.threads.first() else { return false };
+    let is_main = thread.tid == process.pid || thread.python_state == Some(PythonState::HoldsGil);
+    let mut with_users = process.threads.iter().filter(|it| has_users(it)).take(MOST_IN_CONTEXT);
+    is_main && has_python(thread) && !has_python(failing)
+        || !has_users(failing) && with_users.any(|it| it.tid == thread.tid)
 }
 
 /// For threads that have the same stack.

@@ -26,6 +26,7 @@ pub(crate) fn fate(process: &Process) -> String {
     match &process.signal {
         _ if process.out_of_memory.is_some() => "was killed by the OOM killer".to_owned(),
         Some(signal) if signal == "SIGKILL" => "was killed by SIGKILL".to_owned(),
+        Some(signal) if process.ended_itself => format!("ended itself with {signal}"),
         Some(signal) => format!("died of {signal}"),
         None if process.failed_reservation.is_some() => "could not get shared memory".to_owned(),
         None if let Some(status) = process.exit.as_ref().and_then(|exit| exit.status) => {
@@ -52,7 +53,11 @@ pub(crate) fn last_words(report: &Report) -> Vec<String> {
     let is_new = |words: &str| {
         // A verdict quotes only the start of a long message.
         let words: String = words.lines().next().unwrap_or_default().chars().take(60).collect();
-        !verdict.evidence.iter().chain([&verdict.summary]).any(|said| said.contains(&words))
+        !verdict
+            .evidence
+            .iter()
+            .chain([&verdict.summary])
+            .any(|said| said.contains(words.trim_end_matches('.')))
     };
     let mut lines = Vec::new();
     if let Some(message) = fault.abort_message.as_deref().map(str::trim).filter(|m| is_new(m)) {

@@ -62,6 +62,7 @@ fn kind(process: &Process) -> String {
         Some(Role::Launcher) => "launcher".into(),
         Some(Role::Rank) => "rank".into(),
         Some(Role::LoaderWorker) => "loader worker".into(),
+        Some(Role::PoolWorker) => "pool worker".into(),
         _ => name(process),
     }
 }

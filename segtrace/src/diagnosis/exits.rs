@@ -1,0 +1,36 @@
+//! A process that native code ended, with `exit` or with a signal to itself.
+
+use super::{Case, frames};
+use crate::report::{Cause, Confidence, Verdict, names};
+
+pub(crate) fn abrupt(case: &Case) -> Option<Verdict> {
+    if !case.origin.ended_itself {
+        return None;
+    }
+    let status = case.origin.exit.as_ref().and_then(|exit| exit.status);
+    let how = match (case.signal, status) {
+        ("", Some(status)) => format!("ended the process with status {status}"),
+        ("", None) => "ended the process".to_owned(),
+        (signal, _) => format!("sent {signal} to its own process"),
+    };
+    let is_native = is_made_by_native_code(case);
+    let who = if is_native { case.culprit() } else { "the program".into() };
+    let verdict =
+        Verdict::new(Cause::AbruptExit, Confidence::Certain, format!("Abrupt exit: {who} {how}."));
+    Some(match is_native {
+        true => verdict
+            .because("Python got no exception, so `except`, `finally` and its exit handlers did not run.")
+            .advise("check what that code was given: it gave up instead of returning an error."),
+        false => verdict,
+    })
+}
+
+/// Whether it exited as a program does when it is done, or has raised an exception.
+pub(crate) fn is_plain(case: &Case) -> bool {
+    case.origin.ended_itself && !is_made_by_native_code(case)
+}
+
+fn is_made_by_native_code(case: &Case) -> bool {
+    frames::culprit(case.frames).is_some_and(|it| !it.interpreter && !names::is_in_c_library(it))
+        && case.origin.threads.iter().any(|it| it.frames.iter().any(frames::is_python))
+}
