@@ -102,7 +102,8 @@ pub(crate) fn advice(case: &Case, access: &Access) -> &'static str {
 
 pub(crate) fn bit_flip(case: &Case, verdict: &mut Verdict) {
     let is_stray =
-        matches!(verdict.cause, Cause::InvalidAddress | Cause::BadJump | Cause::HeapCorruption);
+        matches!(verdict.cause, Cause::InvalidAddress | Cause::BadJump | Cause::HeapCorruption)
+            && !super::known::explains(case, verdict.cause);
     let Some((access, fault)) = case.access.zip(case.fault).filter(|_| is_stray) else { return };
     let Some((bit, valid)) = flipped_bit(case, &access) else { return };
     verdict.evidence.push(format!(

@@ -60,13 +60,19 @@ impl Sign {
 
 /// The first row that fits explains the failure, and its advice replaces the general advice.
 pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
-    let fits = |row: &&Row| row.signs.iter().all(|sign| sign.holds(case, verdict.cause));
-    let Some(row) = table::ROWS.iter().find(fits).filter(|_| case.has_failed_in_place()) else {
-        return;
-    };
+    let Some(row) = row_for(case, verdict.cause) else { return };
     if let Some((cause, summary)) = row.instead {
         (verdict.cause, verdict.summary) = (cause, summary.into());
     }
     verdict.evidence.push(row.meaning.into());
     verdict.advice = vec![row.advice.into()];
+}
+
+pub(crate) fn explains(case: &Case, cause: Cause) -> bool {
+    row_for(case, cause).is_some()
+}
+
+fn row_for(case: &Case, cause: Cause) -> Option<&'static Row> {
+    let fits = |row: &&Row| row.signs.iter().all(|sign| sign.holds(case, cause));
+    table::ROWS.iter().find(fits).filter(|_| case.has_failed_in_place())
 }
