@@ -83,9 +83,8 @@ pub extern "C" fn file_of_call(number: i64) -> u64 {
     }
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn note_failed_call(number: i64, errno: u64) -> i32 {
+#[inline(always)]
+pub fn note_failed_call(number: i64, errno: u64) {
     let file = File(file_of_call(number));
     let is_routine = match errno {
         // Such files give these errors meanings of their own.
@@ -100,7 +99,6 @@ pub extern "C" fn note_failed_call(number: i64, errno: u64) -> i32 {
     if !is_routine {
         count_failed_call(number as u32, errno as u32, file.0);
     }
-    0
 }
 
 #[unsafe(no_mangle)]

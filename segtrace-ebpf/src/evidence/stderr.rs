@@ -291,9 +291,9 @@ pub extern "C" fn find_line_start(
     0
 }
 
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub extern "C" fn bytes_after_newline(record: *const StderrRecord, which: u32, length: u64) -> u64 {
+/// Inlined, because most kernels allow no deeper calls than the eight that end in the next.
+#[inline(always)]
+fn bytes_after_newline(record: *const StderrRecord, which: u32, length: u64) -> u64 {
     const BATCH: u64 = SEARCHED_BYTES / 16;
     let mut after = 0;
     for batch in 1..=BATCH {
