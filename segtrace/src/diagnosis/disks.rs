@@ -82,8 +82,10 @@ pub(crate) fn half_written(case: &Case, verdict: &mut Verdict) {
             && !["/dev/", "/proc/", "/sys/"].iter().any(|it| file.path.starts_with(it))
             && !SURVIVORS.iter().any(|part| name.contains(part))
     };
-    let ended = [case.origin].into_iter().chain(&case.report.fallout);
-    let mut torn: Vec<_> = ended.flat_map(|process| &process.writing).filter(is_torn).collect();
+    // The survivors open files as they deal with the failure.
+    let theirs = case.report.fallout.iter().flat_map(|process| &process.writing);
+    let open = case.origin.writing.iter().chain(theirs.filter(|file| file.size_bytes.get() != 0));
+    let mut torn: Vec<_> = open.filter(is_torn).collect();
     torn.sort_by_key(|file| (std::cmp::Reverse(file.size_bytes), &file.path));
     torn.dedup_by_key(|file| &file.path);
     let told =
