@@ -164,6 +164,7 @@ impl Recorder {
         } else if reservation.errno == 0
             && process.short_of.take_if(|wanted| reservation.bytes >= *wanted).is_some()
         {
+            process.evidence.get_or_insert_default().note_made_good(time);
             for job in self.jobs.values_mut() {
                 job.failures.retain(|failure| failure.process != id || !failure.is_reservation());
             }

@@ -28,6 +28,8 @@ pub(crate) struct Evidence {
     failed_calls: Vec<FailedCall>,
     at_failed_call: Option<Box<Resources>>,
     at_death: Option<Box<Resources>>,
+    /// When it last got the shared memory that it had been refused.
+    made_good_at: Option<BootTime>,
 }
 
 impl Evidence {
@@ -40,8 +42,19 @@ impl Evidence {
             (call.path, call.file) = (call.path.or(known.path), call.file.or(known.file));
         }
         self.failed_calls.push(call);
+        self.drop_what_was_made_good();
         self.failed_calls.sort_by_key(|call| call.time);
         self.failed_calls.drain(..self.failed_calls.len().saturating_sub(MOST_FAILED_CALLS));
+    }
+
+    pub(crate) fn note_made_good(&mut self, time: BootTime) {
+        self.made_good_at = Some(time);
+        self.drop_what_was_made_good();
+    }
+
+    fn drop_what_was_made_good(&mut self) {
+        let is_reservation = |call: &FailedCall| ["fallocate", "shmget"].contains(&call.name);
+        self.failed_calls.retain(|it| !is_reservation(it) || Some(it.time) > self.made_good_at);
     }
 
     pub(crate) fn add_resources(&mut self, resources: Box<Resources>) {
