@@ -53,7 +53,11 @@ impl Evidence {
     }
 
     fn drop_what_was_made_good(&mut self) {
-        let is_reservation = |call: &FailedCall| ["fallocate", "shmget"].contains(&call.name);
+        // A repeat comes without its file, which only an entry that was kept can lend it.
+        let is_reservation = |call: &FailedCall| match call.name {
+            "fallocate" => call.file.is_none_or(|file| file.in_memory != 0),
+            name => name == "shmget",
+        };
         self.failed_calls.retain(|it| !is_reservation(it) || Some(it.time) > self.made_good_at);
     }
 
@@ -226,5 +230,29 @@ fn name_of(kind: DescriptorKind) -> &'static str {
         DescriptorKind::Pipe => "pipe",
         DescriptorKind::Device => "device",
         DescriptorKind::Other => "other",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use segtrace_common::FileInfo;
+
+    use super::*;
+
+    #[test]
+    fn getting_shared_memory_does_not_make_good_a_full_disk() {
+        let refused = |inode, in_memory| FailedCall {
+            name: "fallocate",
+            errno: libc::ENOSPC,
+            inode,
+            file: Some(FileInfo { in_memory, ..FileInfo::default() }),
+            ..FailedCall::default()
+        };
+        let (on_disk, in_memory) = (refused(1, 0), refused(2, 1));
+        let mut evidence = Evidence::default();
+        evidence.add_failed_call(on_disk.clone());
+        evidence.add_failed_call(in_memory);
+        evidence.note_made_good(BootTime::default());
+        assert_eq!(evidence.failed_calls, [on_disk]);
     }
 }
