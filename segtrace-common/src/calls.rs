@@ -44,6 +44,13 @@ impl CallCookie {
     pub const EXPLAINS: u8 = 8;
     /// The file has a CUDA runtime from before 10.1, which numbers its statuses differently.
     pub const OLD_STATUSES: u8 = 16;
+    /// The function is Python's, and one of the next two.
+    pub const EXITS: u8 = 32;
+
+    /// `sys.exit`, up to 3.11. From then on it makes its `SystemExit` at once.
+    pub const SYS_EXIT: u8 = 0;
+    /// The initialiser of `SystemExit`.
+    pub const SYSTEM_EXIT: u8 = 1;
 
     #[inline(always)]
     pub fn has(self, flag: u8) -> bool {

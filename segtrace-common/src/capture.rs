@@ -24,6 +24,15 @@ pub enum Trigger {
     Exit,
     /// A signal that it sent to itself, such as SIGTERM, ends it.
     OwnSignal,
+    /// Python code has called `sys.exit` with a status other than 0. Only that thread is taken.
+    ExitCall,
+    // The rest have an exception of the main thread, and no stack.
+    /// It has left the program's outermost frame.
+    Uncaught,
+    /// It was caught, and its traceback is being put into words.
+    Formatted,
+    /// It is being handled as a request to end arrives.
+    Interrupted,
 }
 
 plain! {
@@ -85,7 +94,7 @@ plain! {
         pub return_address: u64,
     }
 
-    /// Points at something that was copied: glibc's abort message, or an `_Unwind_Exception`.
+    /// Points at something that was copied: glibc's abort message, or an exception.
     pub struct PointerRecord {
         pub header: Header,
         pub address: u64,
@@ -101,6 +110,11 @@ plain! {
 
 impl Trigger {
     pub fn takes_one_thread(self) -> bool {
-        matches!(self, Self::FailedReservation | Self::GpuCall | Self::Sample)
+        matches!(self, Self::FailedReservation | Self::GpuCall | Self::Sample | Self::ExitCall)
+            || self.is_of_exception()
+    }
+
+    pub fn is_of_exception(self) -> bool {
+        matches!(self, Self::Uncaught | Self::Formatted | Self::Interrupted)
     }
 }

@@ -11,6 +11,7 @@ mod evidence;
 mod files;
 pub mod limits;
 mod python;
+pub mod python_objects;
 mod record;
 pub mod red_black_tree;
 mod settings;

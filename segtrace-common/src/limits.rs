@@ -22,6 +22,26 @@ pub const BYSTANDER_PYTHON_FRAMES: u32 = 4 << 10;
 /// Characters of a Python function's name or path.
 pub const PYTHON_STRING_LENGTH: u64 = 4096;
 pub const PYTHON_LINE_TABLE_BYTES: u64 = 240 << 10;
+/// Frames of a traceback, the outermost first. Python's own limit on recursion is 1,000.
+pub const TRACEBACK_FRAMES: u16 = 2048;
+/// An exception, and those that it was raised from.
+pub const CHAINED_EXCEPTIONS: u16 = 4;
+pub const MESSAGE_LENGTH: u64 = 16 << 10;
+/// Frames that have values, the innermost first.
+pub const FRAMES_WITH_VALUES: u32 = 32;
+pub const SLOTS_OF_A_FRAME: u64 = 64;
+/// The latest to be defined.
+pub const GLOBALS: u64 = 256;
+/// Of the names that a function uses for globals and attributes.
+pub const OTHER_NAMES: u64 = 512;
+/// Of a container.
+pub const ITEMS: u64 = 4;
+pub const PATH_PARTS: u64 = 24;
+/// Characters or bytes that are read of a value. Fewer are shown, once secrets are masked.
+pub const VALUE_LENGTH: u64 = 512;
+pub const DIMENSIONS: u64 = 16;
+/// What the values of one thread may take in the ring.
+pub const VALUE_BYTES: u64 = 512 << 10;
 /// An allocation of GPU memory from this size up has its stack taken.
 pub const LARGE_ALLOCATION_BYTES: u64 = 64 << 20;
 /// A probe that one process hits this often within [`HOT_PROBE_SECONDS`] is detached.

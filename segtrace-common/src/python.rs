@@ -71,6 +71,49 @@ plain! {
         pub state_kind_bit: u16,
         pub state_compact_bit: u16,
         pub state_ascii_bit: u16,
+
+        // The rest serve exceptions and values, which 2.7 goes without.
+        pub thread_interpreter: u16,
+        pub interpreter_sys: u16,
+        /// A list of the exceptions that are being handled, the innermost first. None in 3.6.
+        pub thread_handled: u16,
+        pub handled_exception: u16,
+        pub handled_previous: u16,
+
+        /// From 3.11 a traceback's frame is an object that only points at the frame's data.
+        pub frame_object_data: u16,
+        pub frame_globals: u16,
+        pub frame_slots: u16,
+        /// Names a frame's slots. Before 3.11 the next two go on from there.
+        pub code_slot_names: u16,
+        pub code_cell_names: u16,
+        pub code_free_names: u16,
+        /// Those of globals and attributes.
+        pub code_other_names: u16,
+
+        pub type_name: u16,
+        pub type_flags: u16,
+        pub type_base: u16,
+        pub type_init: u16,
+        pub tuple_items: u16,
+        pub dict_keys: u16,
+        pub keys_count: u16,
+        pub keys_indices: u16,
+        /// Before 3.11, how many indices there are; from then on, a byte with the logarithm of
+        /// their size.
+        pub keys_size: u16,
+        /// From 3.11, a byte that is not 0 where entries have no hash.
+        pub keys_kind: u16,
+        /// The list in a `pathlib.PurePath` whose items, joined, give the path.
+        pub path_parts: u16,
+
+        pub exception_arguments: u16,
+        pub exception_traceback: u16,
+        pub exception_context: u16,
+        /// The byte for `from None` follows.
+        pub exception_cause: u16,
+        /// Where an `OSError` has its number, its text and its file's name.
+        pub exception_size: u16,
         pub padding: [u16; 2],
     }
 
@@ -103,6 +146,8 @@ plain! {
         pub finalizing: PythonVariable,
         pub code_type: PythonVariable,
         pub string_type: PythonVariable,
+        pub cell_type: PythonVariable,
+        pub none: PythonVariable,
         pub layout: PythonLayout,
     }
 
@@ -174,6 +219,12 @@ plain! {
 
 impl PythonLayout {
     pub const NONE: u16 = u16::MAX;
+
+    /// Where the `index`-th word after an object's head lies.
+    #[inline(always)]
+    pub fn word(&self, index: u16) -> u16 {
+        self.object_size.wrapping_add(index.wrapping_mul(8))
+    }
 }
 
 impl PythonFrame {

@@ -77,6 +77,8 @@ pub enum Kind {
     WorkingFolder,
     PythonFrame,
     PythonThread,
+    /// A [`PointerRecord`](crate::PointerRecord) for the exception behind the capture.
+    PythonException,
     /// A thread's last record.
     Thread,
 }

@@ -191,10 +191,12 @@ pub enum Loss {
     /// Writes for which no ring was free, and rings that gave way to captures.
     Stderr,
     FailedCalls,
+    /// Exceptions and values that gave way to captures.
+    PythonObjects,
 }
 
 impl Loss {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::LifecycleEvents,
         Self::RoutineEvents,
         Self::CaptureRecords,
@@ -203,6 +205,7 @@ impl Loss {
         Self::Samples,
         Self::Stderr,
         Self::FailedCalls,
+        Self::PythonObjects,
     ];
 }
 
@@ -211,6 +214,7 @@ plain! {
     pub struct LossCounts {
         /// By [`Loss`].
         pub counts: [u32; Loss::ALL.len()],
+        pub padding: u32,
         /// Of the latest.
         pub time: u64,
     }

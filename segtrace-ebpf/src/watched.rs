@@ -9,7 +9,7 @@ use segtrace_common::{FileKey, Header, Kind, Loss, limits};
 
 use crate::kernel::task::Task;
 use crate::kernel::{now, setting};
-use crate::output::count_loss;
+use crate::output::{Priority, count_loss};
 
 #[map]
 static PROCESSES: HashMap<u32, Process> = HashMap::with_max_entries(limits::PROCESSES, 0);
@@ -39,6 +39,33 @@ pub struct Process {
     /// How many interpreters were known when the sampler last looked for one in it.
     pub searched_for: u64,
     pub call_stacks: StackBudget,
+    pub raised: Raised,
+}
+
+/// What spares the search for the main thread's exceptions from starting over at each call.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Raised {
+    /// The main thread's state, as last found.
+    pub state: u64,
+    /// When a search for that last failed.
+    pub missed_at: u64,
+    /// How many entries `sys` had when it was last searched for `last_value`.
+    pub sys_entries: u64,
+    /// Which of them that was, counting from 1; 0 for none.
+    pub last_value_entry: u64,
+    /// The uncaught exception that has been captured.
+    pub uncaught: u64,
+    /// One in `sys.last_value` that the program has got over.
+    pub survived: u64,
+    /// The traceback of the caught one that was captured last, and when.
+    pub formatted: u64,
+    pub formatted_at: u64,
+    /// Non-zero from a call of `sys.exit` until its `SystemExit` is made.
+    pub is_exiting: u64,
+    /// When each kind's captures so far will have been paid for.
+    pub caught_paid_at: u64,
+    pub exits_paid_at: u64,
 }
 
 /// Limits how often a process has the stack of a call taken, which costs it milliseconds.
@@ -50,6 +77,19 @@ pub struct StackBudget {
     pub large_paid_at: u64,
     /// A fatal status is repeated by every later call, and only its first stack is news.
     pub last_explained: u64,
+}
+
+/// Whether a burst of `burst` captures, and then one in each `interval`, leaves room for another.
+#[inline(always)]
+pub fn spend(paid_at: &mut u64, burst: u64, interval: u64) -> bool {
+    let now = now();
+    let next = (*paid_at).max(now) + interval;
+    // The ring is there for deaths.
+    let affordable = next <= now + burst * interval && !Priority::Capture.is_over_eighths(1);
+    if affordable {
+        *paid_at = next;
+    }
+    affordable
 }
 
 /// Where a process has its interpreter, as its latest capture found.

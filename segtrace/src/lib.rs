@@ -28,10 +28,20 @@ pub mod fuzzing {
     pub use crate::job_files::JobFiles;
     pub use crate::model::capture::{Capture, Region, RegionFile, ThreadCapture};
     pub use crate::model::gpu::xid::parse as parse_xid;
+    pub use crate::model::secrets::KnownSecrets;
     pub use crate::probes::decode::Decoder;
     pub use crate::probes::kernel::btf::Btf;
     pub use crate::probes::record::Record;
     pub use crate::stacks::python_lines::Format;
     pub use crate::stacks::python_objects::Objects;
+    pub use crate::stacks::python_repr;
     pub use crate::stacks::{Modules, Unwinder, resolve_without_files};
+
+    /// That of one of the known versions.
+    pub fn python_runtime(choice: u8) -> segtrace_common::PythonRuntime {
+        use crate::job_files::python::layout_table::{COLUMNS, from_headers};
+        let column = usize::from(choice) % COLUMNS.len();
+        let (version, layout) = (COLUMNS[column].0.into(), from_headers(column));
+        segtrace_common::PythonRuntime { version, layout, ..Default::default() }
+    }
 }

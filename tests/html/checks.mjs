@@ -156,7 +156,7 @@ const CHECKS = {
     assertMentions(await page.innerText('#chart'), 'GPU memory, up to 768 MiB');
     assertMentions(
       await hover(page, '#plot .death'),
-      'exited with status 1',
+      'raised MemoryError',
       '768 MiB of GPU memory',
     );
   },

@@ -22,14 +22,15 @@ start() {
     cd ..
 }
 start native $LAB/threads one_crashes_later
-start python $PYTHON -S $SCRIPT
+start python $PYTHON -S $SCRIPT crashes
+start raising env RANK=0 WORLD_SIZE=2 $PYTHON -S $SCRIPT raises
 mkdir /volume; mount -t tmpfs volume /volume; cp $LAB/libvendor.so /volume
 start probed $LAB/vendor_user calls_and_crashes /volume/libvendor.so
 start hungry sh -c "echo 0 > /sys/fs/cgroup/small/cgroup.procs; echo ready=1 > told
     until [ -e resume-ready ]; do sleep 0.1; done; exec $LAB/faults fills_memory"
 TMPDIR=. segtrace $pids --output incidents 2> stderr &
 until grep -qs 'segtrace: watching' stderr || ! kill -0 $!; do sleep 0.1; done
-for job in native python probed hungry; do
+for job in native python raising probed hungry; do
     touch $job/resume-ready $job/resume-loaded
     wait $(cat $job/pid)
     sleep 5
@@ -38,7 +39,7 @@ done
 wait $!
 "#;
 
-/// Every program loads, and a native crash, a Python crash, a probed call and an OOM kill are right.
+/// Every program loads, and a native crash, a Python crash, an exception, a probed call and an OOM kill are right.
 /// A volume comes off 5 s after its job's end, by a clock that the host's load does not affect.
 #[test]
 #[ignore = "boots virtual machines"]
@@ -79,7 +80,10 @@ fn check_kernel(image: &Path) {
     assert_eq!((native.origin.threads.len(), native.origin.missing_threads), (24, 0));
     native.thread(native.origin.pid).assert_calls(&["one_crashes_later", "main"]);
 
-    incident_of("python").failing_thread().assert_calls(&["load_batch", "train", "<module>"]);
+    for python in ["python", "raising"].map(incident_of) {
+        python.failing_thread().assert_calls(&["load_batch", "train", "<module>"]);
+        assert_eq!(only(&python.failing_thread().frame("load_batch").locals).value, "41");
+    }
 
     let probed = incident_of("probed");
     let calls = probed.cuda_calls().into_iter().map(|(_, call)| call.status);

@@ -101,6 +101,8 @@ fn tools(sh: &Shell, options: &Options) -> Result<Vec<(&'static str, PathBuf)>> 
         // OpenCV's wheel links against these.
         system::install(sh, &["libgl1", "libglib2.0-0"])?;
         tools.push(("SEGTRACE_TEST_LIBRARIES_PYTHON", python::libraries(sh)?.join("python")));
+        let old_torches = env::join_paths(python::old_torches(sh)?)?;
+        tools.push(("SEGTRACE_TEST_OLD_TORCH_PYTHONS", old_torches.into()));
         tools.push(("SEGTRACE_TEST_PYTHONS", env::join_paths(interpreters::all(sh)?)?.into()));
         tools.extend(kernels::variables(sh)?);
     }

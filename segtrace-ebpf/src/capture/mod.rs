@@ -24,6 +24,7 @@ use crate::kernel::{now, opaque, read_into};
 use crate::memory::copy_memory;
 use crate::output::{Priority, count_loss, emit};
 use crate::python::capture::{copy_python_thread, describe_interpreter, index_python_threads};
+use crate::python::objects::{EXCEPTION, VALUES, copy_python_objects};
 use crate::watched::{Process, with_kind};
 
 const LONGEST_INSTRUCTION: u64 = 15;
@@ -37,20 +38,38 @@ pub fn begin(trigger: Trigger) {
 #[inline(always)]
 pub fn living_thread(trigger: Trigger) {
     begin(trigger);
-    copy_python_thread(1, 0, 1);
+    let state = copy_python_thread(1, 0, 1);
+    match trigger {
+        Trigger::GpuCall => {}
+        Trigger::ExitCall => _ = copy_python_objects(state, VALUES | EXCEPTION),
+        _ => _ = copy_python_objects(state, VALUES),
+    }
     capture_thread(0, now());
 }
 
 /// `info` is 0 where a system call ends the process.
 #[inline(always)]
 pub fn faulting_thread(info: u64, delivered_at: u64) {
-    copy_python_thread(1, 0, 0);
+    let state = copy_python_thread(1, 0, 0);
+    copy_python_objects(state, if info == 0 { VALUES | EXCEPTION } else { VALUES });
     capture_thread(info, delivered_at);
+}
+
+/// A whole capture of the exception that the main thread, whose `state` this is, has raised.
+#[inline(always)]
+pub fn exception(trigger: u32, state: u64) {
+    begin_capture(trigger);
+    copy_python_objects(state, EXCEPTION);
+    end_thread(0, now());
 }
 
 #[inline(always)]
 pub fn killed_thread() {
-    copy_python_thread(handled::may_be_in_handler().into(), 0, 0);
+    let state = copy_python_thread(handled::may_be_in_handler().into(), 0, 0);
+    // A report leads with the main thread, unless another stands out.
+    if Task::is_main_thread() || handled::may_be_in_handler() {
+        copy_python_objects(state, VALUES);
+    }
     capture_thread(KILLED, now());
 }
 
@@ -59,7 +78,7 @@ pub fn killed_thread() {
 pub extern "C" fn begin_capture(trigger: u32) -> i32 {
     let Some(process) = Process::current() else { return 0 };
     let task = Task::current();
-    if trigger != Trigger::GpuCall as u32 {
+    if trigger != Trigger::GpuCall as u32 && trigger != Trigger::Formatted as u32 {
         evidence::send(task);
         send_resources(0);
     }
@@ -80,7 +99,7 @@ pub extern "C" fn begin_capture(trigger: u32) -> i32 {
     });
     regions::copy_all(&header);
     describe_interpreter(&header);
-    if trigger != Trigger::GpuCall as u32 && trigger != Trigger::FailedReservation as u32 {
+    if bytemuck::checked::try_cast(trigger).is_ok_and(|it: Trigger| !it.takes_one_thread()) {
         index_python_threads(&header);
     }
     0
@@ -116,9 +135,16 @@ pub extern "C" fn capture_thread(info: u64, stopped_at: u64) -> i32 {
         stack::copy_interrupted_stack(&header, stack_pointer, budget);
     }
     stack::copy_probed_returns(&header);
+    end_thread(info, stopped_at)
+}
 
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn end_thread(info: u64, stopped_at: u64) -> i32 {
+    let Some(process) = Process::current() else { return 0 };
+    let task = Task::current();
     emit(Priority::CaptureEnd, |record: &mut ThreadRecord| {
-        record.header = with_kind(&header, Kind::Thread);
+        record.header = process.header(Kind::Thread, task);
         describe_stop(&mut record.stop, info, stopped_at);
         record.thread_pointer = member!(task.0, task_thread_pointer);
         record.name = task.name();

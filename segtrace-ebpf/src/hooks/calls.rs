@@ -11,12 +11,13 @@ use aya_ebpf::programs::ProbeContext;
 use bytemuck::{Zeroable, cast};
 use segtrace_common::{CallCookie, CallRecord, Header, Kind, Trigger, limits};
 
+use super::exceptions;
 use crate::capture;
 use crate::kernel::task::Task;
 use crate::kernel::x86_64::{call_argument, user_registers};
 use crate::kernel::{now, opaque, read_user};
 use crate::output::{Priority, emit};
-use crate::watched::Process;
+use crate::watched::{self, Process};
 
 const SECOND: u64 = 1_000_000_000;
 /// So many stacks may be taken in a burst, and then one for each interval.
@@ -56,7 +57,8 @@ pub fn call(context: ProbeContext) -> u32 {
     let at_return = cast::<_, CallCookie>(cookie).has(CallCookie::AT_RETURN);
     let with_stack = if at_return { on_call_return(cookie) } else { on_call_entry(cookie) };
     if with_stack != 0 {
-        capture::living_thread(Trigger::GpuCall);
+        let exits = cast::<_, CallCookie>(cookie).has(CallCookie::EXITS);
+        capture::living_thread(if exits { Trigger::ExitCall } else { Trigger::GpuCall });
         // From Linux 6.13 larger frames lie on a stack of the CPU's, where two runs overwrite each
         // other's pointers. A program with a tail call keeps to the thread's own stack.
         // SAFETY: there is no program to jump to.
@@ -73,8 +75,11 @@ pub extern "C" fn on_call_entry(raw_cookie: u64) -> i32 {
     if is_too_hot(raw_cookie) != 0 {
         return 0;
     }
-    let Some(process) = Process::followed() else { return 0 };
     let cookie: CallCookie = cast(raw_cookie);
+    if cookie.has(CallCookie::EXITS) {
+        return exceptions::on_exit_call(cookie.function.into());
+    }
+    let Some(process) = Process::followed() else { return 0 };
     let value = call_argument(cookie.value_argument.into());
     let explained = u64::from(value as u32);
     if cookie.has(CallCookie::EXPLAINS) && explained == 0 {
@@ -152,14 +157,7 @@ fn is_large(cookie: CallCookie, bytes: u64) -> bool {
 
 #[inline(always)]
 fn spend(paid_at: &mut u64, interval: u64) -> bool {
-    let now = now();
-    let next = (*paid_at).max(now) + interval;
-    // The ring is there for deaths.
-    let affordable = next <= now + STACK_BURST * interval && !Priority::Capture.is_over_eighths(1);
-    if affordable {
-        *paid_at = next;
-    }
-    affordable
+    watched::spend(paid_at, STACK_BURST, interval)
 }
 
 #[inline(always)]

@@ -2,6 +2,7 @@
 
 mod calls;
 mod endings;
+mod exceptions;
 mod lifecycle;
 mod mappings;
 mod oom;

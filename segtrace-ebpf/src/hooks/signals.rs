@@ -5,7 +5,7 @@ use aya_ebpf::programs::RawTracePointContext;
 use aya_log_ebpf::debug;
 use segtrace_common::{Kind, SignalDeliveredRecord, SignalSentRecord, Trigger};
 
-use super::{endings, oom};
+use super::{endings, exceptions, oom};
 use crate::capture::{self, handled};
 use crate::kernel::signal::{SI_QUEUE, SI_TKILL, SI_USER, SIGABRT, SIGKILL, signal_info};
 use crate::kernel::task::Task;
@@ -103,6 +103,8 @@ pub fn signal_deliver(context: RawTracePointContext) -> i32 {
         begin_if_own_signal(status.into());
         if process.dying != 0 {
             capture::killed_thread();
+        } else if is_among(status as i32, ENDINGS) && status < 64 {
+            capture_pending_exception();
         }
         return 0;
     }
@@ -124,6 +126,9 @@ pub fn signal_deliver(context: RawTracePointContext) -> i32 {
         capture::killed_thread();
         return 0;
     }
+    if is_among(signal, ENDINGS) {
+        capture_pending_exception();
+    }
     if !is_among(signal, if handler == SIG_DFL { FAULTS | LIMITS } else { FAULTS }) {
         return 0;
     }
@@ -139,6 +144,15 @@ pub fn signal_deliver(context: RawTracePointContext) -> i32 {
     capture::faulting_thread(info, header.time);
     debug!(&context, "captured signal {} in {}", signal, process.pid);
     0
+}
+
+/// A launcher can end a process that is still cleaning up after its exception.
+#[inline(always)]
+fn capture_pending_exception() {
+    let trigger = exceptions::trigger_at_termination();
+    if trigger != endings::NO_CAPTURE {
+        capture::exception(trigger, exceptions::main_state());
+    }
 }
 
 /// Non-zero if it has begun the capture of a process that `signal`, which it sent itself, ends.

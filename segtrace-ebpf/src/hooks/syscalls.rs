@@ -6,10 +6,11 @@ use aya_ebpf::programs::BtfTracePointContext;
 use segtrace_common::Registers;
 
 use super::sockets::{ECONNRESET, EPIPE};
-use super::{endings, lifecycle, mappings, reservations, sockets};
+use super::{endings, exceptions, lifecycle, mappings, reservations, sockets};
 use crate::capture::{self, handled};
 use crate::evidence::{failed_calls, stderr};
 use crate::kernel::errno::{EAGAIN, EINTR, ERESTARTSYS};
+use crate::kernel::task::Task;
 use crate::kernel::x86_64::syscall::*;
 use crate::kernel::x86_64::{is_native, syscall_arguments, user_registers};
 use crate::kernel::{now, opaque};
@@ -49,6 +50,14 @@ pub fn sys_enter(context: BtfTracePointContext) -> i32 {
 pub fn sys_exit(context: BtfTracePointContext) -> i32 {
     let registers = registers_of(&context);
     let (number, result) = (opaque(&registers.orig_rax) as i64, context.arg::<i64>(1));
+    if matches!(number, WRITE | WRITEV | SENDTO | RT_SIGACTION | STAT | FSTATAT)
+        && Task::is_main_thread()
+    {
+        let trigger = exceptions::trigger_after_call(number);
+        if trigger != endings::NO_CAPTURE {
+            capture::exception(trigger, exceptions::main_state());
+        }
+    }
     if matches!(number, WRITE | WRITEV) && opaque(&registers.rdi) as u32 == STDERR {
         after_stderr(number, result);
     }

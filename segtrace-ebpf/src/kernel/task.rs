@@ -41,6 +41,13 @@ static mut OWN_PROCESS: u32 = 0;
 pub struct Task(pub u64);
 
 impl Task {
+    /// Of the current thread, without a read of its task.
+    #[inline(always)]
+    pub fn is_main_thread() -> bool {
+        let ids = aya_ebpf::helpers::bpf_get_current_pid_tgid();
+        ids >> 32 == ids & u64::from(u32::MAX)
+    }
+
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: the helper takes no arguments.

@@ -8,18 +8,22 @@ use super::{opaque, read, read_user};
 
 pub mod syscall {
     pub const WRITE: i64 = 1;
+    pub const STAT: i64 = 4;
     pub const MMAP: i64 = 9;
     pub const MUNMAP: i64 = 11;
+    pub const RT_SIGACTION: i64 = 13;
     pub const WRITEV: i64 = 20;
     pub const SHMGET: i64 = 29;
     pub const SHMAT: i64 = 30;
     pub const CONNECT: i64 = 42;
+    pub const SENDTO: i64 = 44;
     pub const BIND: i64 = 49;
     pub const SHMDT: i64 = 67;
     pub const SETSID: i64 = 112;
     pub const PIVOT_ROOT: i64 = 155;
     pub const CHROOT: i64 = 161;
     pub const EXIT_GROUP: i64 = 231;
+    pub const FSTATAT: i64 = 262;
     pub const UNSHARE: i64 = 272;
     pub const FALLOCATE: i64 = 285;
     pub const SETNS: i64 = 308;

@@ -13,7 +13,6 @@ use crate::kernel::path::{self, Place};
 use crate::kernel::task::Task;
 use crate::kernel::vma::Vma;
 use crate::kernel::{iterate, read_into};
-use crate::landmarks::landmarks_of;
 use crate::memory::copy_pages;
 use crate::output::{Priority, WithTail, emit};
 use crate::watched::{Process, PythonPlace, with_kind};
@@ -26,12 +25,6 @@ const NO_CODE: u64 = 1;
 
 /// For samples, a code object is sent again once this bit of the time has changed, every 4 s.
 const RESEND_BIT: u32 = 32;
-
-#[inline(always)]
-fn interpreter_at(place: &PythonPlace) -> Option<Interpreter<'static>> {
-    let landmarks = &landmarks_of(&place.file).filter(|_| place.is_known())?.python;
-    Some(Interpreter { landmarks, evaluator: place.evaluator })
-}
 
 /// Notes the interpreter in a mapping of code. Of two, such as a static one and a `libpython` that
 /// an extension has pulled in, the one that runs is kept.
@@ -51,7 +44,7 @@ pub fn note_mapping(vma: Vma, file: &FileKey, landmarks: &PythonLandmarks) {
 /// Whether it has an interpreter that has started, and has not shut down.
 #[inline(always)]
 pub fn is_running(place: &PythonPlace) -> bool {
-    interpreter_at(place)
+    Interpreter::at(place)
         .is_some_and(|it| it.value_of(&it.landmarks.interpreters).unwrap_or(0) != 0)
 }
 
@@ -61,7 +54,7 @@ pub fn is_running(place: &PythonPlace) -> bool {
 pub extern "C" fn describe_interpreter(header: *const Header) -> i32 {
     let header = argument!(header);
     let Some(process) = Process::current() else { return 0 };
-    if interpreter_at(&process.python).is_none() {
+    if Interpreter::at(&process.python).is_none() {
         return 0;
     }
     describe_runtime(header);
@@ -80,14 +73,14 @@ pub extern "C" fn describe_interpreter(header: *const Header) -> i32 {
 pub extern "C" fn index_python_threads(header: *const Header) -> i32 {
     let header = argument!(header);
     let Some(process) = Process::current() else { return 0 };
-    let Some(python) = interpreter_at(&process.python) else { return 0 };
+    let Some(python) = Interpreter::at(&process.python) else { return 0 };
     process.python.capture = capture_id(header);
     index::note_threads(python, process.python.capture);
     0
 }
 
 #[inline(always)]
-fn capture_id(header: &Header) -> u64 {
+pub(super) fn capture_id(header: &Header) -> u64 {
     header.time ^ (u64::from(header.tid) << 42)
 }
 
@@ -95,7 +88,7 @@ fn capture_id(header: &Header) -> u64 {
 #[inline(never)]
 pub extern "C" fn describe_runtime(header: *const Header) -> i32 {
     let header = argument!(header);
-    let Some(python) = Process::current().and_then(|process| interpreter_at(&process.python))
+    let Some(python) = Process::current().and_then(|process| Interpreter::at(&process.python))
     else {
         return 0;
     };
@@ -110,14 +103,15 @@ pub extern "C" fn describe_runtime(header: *const Header) -> i32 {
 
 /// Sends the current thread's state and frames: for a capture, or for the sample of `sampled_at`.
 /// A thread that is taken `alone` cannot count on the code objects that others have sent.
+/// Gives the thread's state, or 0.
 ///
 /// Call it straight from a hook: with what it calls, it needs most of the 512 bytes of BPF stack.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64, alone: u32) -> i32 {
+pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64, alone: u32) -> u64 {
     let Some(process) = Process::current() else { return 0 };
     let mut header = process.header(Kind::Memory, Task::current());
-    let Some(python) = interpreter_at(&process.python) else { return 0 };
+    let Some(python) = Interpreter::at(&process.python) else { return 0 };
     let mut most_frames = match failing != 0 || header.tid == header.pid {
         true => limits::FAILING_PYTHON_FRAMES,
         false => limits::BYSTANDER_PYTHON_FRAMES,
@@ -136,7 +130,7 @@ pub extern "C" fn copy_python_thread(failing: u32, sampled_at: u64, alone: u32) 
         record.header = with_kind(&header, Kind::PythonThread);
         record.thread = walk.thread;
     });
-    0
+    walk.thread.state
 }
 
 #[unsafe(no_mangle)]
@@ -248,16 +242,24 @@ fn copy_string(header: &Header, layout: &PythonLayout, object: u64) {
     if !has(layout.string_state) {
         return copy_bytes(header, layout, object, limits::PYTHON_STRING_LENGTH);
     }
-    let state: u32 = field(object, layout.string_state).unwrap_or(0);
-    let length = pointer(object, layout.string_length).min(limits::PYTHON_STRING_LENGTH);
-    let size = (length + 1) * u64::from(state >> (layout.state_kind_bit & 31) & 7);
-    let wide_data = layout.string_ascii_data.wrapping_add(layout.string_wide_extra);
-    if state >> (layout.state_compact_bit & 31) & 1 != 0 {
-        copy(header, object, u64::from(wide_data) + size);
+    let (is_compact, head, size) = measure_string(layout, object, limits::PYTHON_STRING_LENGTH);
+    if is_compact {
+        copy(header, object, u64::from(head) + size);
     } else {
-        copy(header, object, u64::from(wide_data) + 8);
-        copy(header, pointer(object, wide_data), size);
+        copy(header, object, u64::from(head) + 8);
+        copy(header, pointer(object, head), size);
     }
+}
+
+/// Whether its characters follow its head, or else a pointer to them; the head's greatest size; and
+/// that of up to `limit` characters.
+#[inline(always)]
+pub(super) fn measure_string(layout: &PythonLayout, object: u64, limit: u64) -> (bool, u16, u64) {
+    let state: u32 = field(object, layout.string_state).unwrap_or(0);
+    let length = pointer(object, layout.string_length).min(limit);
+    let size = (length + 1) * u64::from(state >> (layout.state_kind_bit & 31) & 7);
+    let head = layout.string_ascii_data.wrapping_add(layout.string_wide_extra);
+    (state >> (layout.state_compact_bit & 31) & 1 != 0, head, size)
 }
 
 /// Up to 256 KiB. `copy_memory` would take one more frame of the BPF stack.

@@ -6,11 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 use segtrace_common::{PythonFrame, PythonLayout, PythonThread, WalkEnd};
 
-use super::{Interpreter, field, has, pointer};
+use super::{Interpreter, code_of, field, has, pointer};
 use crate::kernel::x86_64::{FIRST_THREAD_VALUE, THREAD_VALUES};
-
-/// From 3.14 a frame's reference to its code has flags in these bits.
-const REFERENCE_TAGS: u64 = 3;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -205,7 +202,7 @@ impl Walk {
         if has(layout.owner_evaluator) && owner.wrapping_sub(layout.owner_evaluator) <= 1 {
             frame.anchor = address;
         } else {
-            frame.code = pointer(address, layout.frame_code) & !REFERENCE_TAGS;
+            frame.code = code_of(layout, address);
             if field(frame.code, layout.object_type) != Some(self.code_type) {
                 return Err(WalkEnd::NotAFrame);
             }

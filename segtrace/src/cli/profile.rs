@@ -39,9 +39,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, settings: Settings) -> Result<()> {
-    let recording =
-        Recording { window: Some(args.duration), last_lines: Some(0), sampling: args.sampling }
-            .or(settings.recording);
+    let (window, sampling) = (Some(args.duration), args.sampling);
+    let recording = Recording { window, last_lines: Some(0), sampling, ..Recording::default() }
+        .or(settings.recording);
     ensure!(recording.frequency() != 0, "a profile needs samples: give a --frequency above 0");
     let pid = live::process_of(args.pid)?;
     let format = args.format.or_else(|| args.file.as_deref().map(format_by_name));

@@ -70,10 +70,12 @@ impl Args {
         outer: Recording,
     ) -> clap::error::Result<()> {
         let is_typed = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
-        let Recording { window, last_lines, sampling } = self.recording;
+        let Recording { window, last_lines, exceptions, locals, sampling } = self.recording;
         let typed = Recording {
             window: window.filter(|_| is_typed("window")),
             last_lines: last_lines.filter(|_| is_typed("last_lines")),
+            exceptions: exceptions.filter(|_| is_typed("exceptions")),
+            locals: locals.filter(|_| is_typed("locals")),
             sampling: if is_typed("frequency") { sampling } else { Sampling::default() },
         };
         self.recording = typed.or(outer).or(self.recording);

@@ -80,7 +80,8 @@ impl Collector {
         Ok(Self {
             publisher: Publisher::new(settings)?,
             probes,
-            recorder: Recorder::new(recording.window(), scope.following(), BootTime::now()),
+            recorder: Recorder::new(recording.window(), scope.following(), BootTime::now())
+                .reporting(recording.exceptions.unwrap_or_default()),
             scope: scope.clone(),
             resolver: Resolver::new(),
             sampler: Sampler::start(
@@ -179,9 +180,11 @@ impl Collector {
             self.recorder.observe_xid(&sighting).into_iter().for_each(|it| self.ask(it));
         }
         self.probes.take_runtimes().into_iter().for_each(|file| self.recorder.note_runtime(file));
+        self.recorder.runtimes_whose_exits_matter().for_each(|file| self.probes.probe_exits(file));
         for (pid, followed) in self.recorder.take_following() {
             self.probes.set_followed(pid, followed);
         }
+        self.recorder.take_requests().into_iter().for_each(|request| self.ask(request));
         self.resolver.advance(now);
         self.add_stacks();
         let mut losses = self.probes.take_losses(now, self.recorder.is_busy());

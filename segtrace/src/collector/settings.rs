@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::live;
 use crate::probes::kernel::Reach;
-use crate::recorder::Following;
+use crate::recorder::{Exceptions, Following};
 
 const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
@@ -26,8 +26,22 @@ pub(crate) struct Recording {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=1000))]
     pub last_lines: Option<u16>,
 
+    /// Which Python exceptions and abrupt exits are incidents [default: jobs]
+    #[arg(long, value_name = "WHICH")]
+    pub exceptions: Option<Exceptions>,
+
+    /// Whether a report holds the values in the failing thread's Python frames [default: on]
+    #[arg(long, value_name = "on|off", hide_possible_values = true)]
+    pub locals: Option<Switch>,
+
     #[command(flatten)]
     pub sampling: Sampling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub(crate) enum Switch {
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
@@ -44,6 +58,8 @@ impl Recording {
         Self {
             window: self.window.or(outer.window),
             last_lines: self.last_lines.or(outer.last_lines),
+            exceptions: self.exceptions.or(outer.exceptions),
+            locals: self.locals.or(outer.locals),
             sampling: Sampling { frequency },
         }
     }
@@ -98,6 +114,8 @@ impl Scope {
         Reach {
             frequency: recording.frequency(),
             last_lines: recording.last_lines.unwrap_or(LAST_LINES).into(),
+            exceptions: recording.exceptions != Some(Exceptions::Off),
+            values: recording.locals != Some(Switch::Off),
             whole_host: !matches!(self, Self::Named),
             follow_all: self.following() == Following::All,
         }

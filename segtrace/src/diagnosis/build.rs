@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use super::space::Space;
-use super::{conclude, cuts, gpu_libraries};
+use super::{conclude, cuda, cuts, gpu_libraries};
 use crate::recorder::JobRecord;
-use crate::report::{Count, FORMAT, Gpus, Host, JobOutcome, Process, Profile, Report, Verdict};
+use crate::report::{
+    Count, FORMAT, Gpus, Host, IncidentKind, JobOutcome, Process, Profile, Report, Verdict,
+};
 
 const SAMPLES_ARE_LATE: &str = "The samples are left out: naming their frames took too long.";
 const SAMPLES_GAVE_WAY: &str = "The samples are left out: too many profiles were being made.";
@@ -53,6 +55,11 @@ pub(crate) fn build_report(record: JobRecord, samples: Samples, facts: Facts) ->
         format: FORMAT,
         id: facts.id,
         revision: facts.revision,
+        kind: match (&record.origin.exception, record.origin.failed_ns) {
+            (Some(_), _) => IncidentKind::Exception,
+            (None, None) if record.origin.signal.is_none() => IncidentKind::Snapshot,
+            (None, _) => IncidentKind::Crash,
+        },
         time: record.time,
         host: facts.host,
         job: None,
@@ -118,6 +125,10 @@ pub(crate) fn with_new_names(
 fn judged(mut report: Report) -> Report {
     let space = Space::of(&report.origin);
     let cpu_flags = report.origin.fault.as_ref().and_then(|fault| fault.cpu_flags.clone());
-    conclude(&mut report, &space, &cpu_flags.unwrap_or_default());
+    let cpu_flags = cpu_flags.unwrap_or_default();
+    conclude(&mut report, &space, &cpu_flags);
+    if cuda::lead_with_failed_call(&mut report).is_some() {
+        conclude(&mut report, &space, &cpu_flags);
+    }
     report
 }

@@ -1,9 +1,9 @@
 //! The job failed after a CUDA result or an Xid.
 
-use super::Case;
+use super::{Case, exceptions};
 use crate::report::{
-    Cause, Confidence, Culprit, GpuFailure, GpuMemory, GpuUse, PointsTo, TimedXid, Verdict,
-    XidMatch, units,
+    Cause, Confidence, Culprit, Detail, FrameKind, GpuFailure, GpuMemory, GpuUse, PointsTo,
+    PythonException, Report, TimedXid, Verdict, XidMatch, units,
 };
 
 /// A remark, as it needs the other rules' answer. An exit or a bare abort is how a program gives
@@ -16,6 +16,11 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
         Cause::Assertion => (case.fault.and_then(|fault| fault.abort_message.as_ref()))
             .and_then(|message| message.rsplit_once("Assertion"))
             .is_some_and(|(_, condition)| condition.to_lowercase().contains("cuda")),
+        Cause::PythonException | Cause::CudaOutOfMemory | Cause::CudaError => {
+            let is_survivable =
+                gpu.xid.is_none() && gpu.failure.as_ref().is_some_and(|it| !it.fatal);
+            !is_survivable || case.origin.exception.as_ref().is_some_and(|it| it.may_be_of_gpu())
+        }
         _ => case.signal.is_empty() && has_exited_badly(case),
     };
     let xid = gpu.xid.as_ref().filter(|xid| xid.event.points_to != Culprit::Consequence);
@@ -28,18 +33,68 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
         {
             Some(gpu_fault(case, xid))
         }
-        (_, Some(failure)) if failure.fatal => Some(cuda_error(failure)),
+        (_, Some(failure)) if failure.fatal => {
+            Some(cuda_error(failure.status_name.as_deref().unwrap_or_default()))
+        }
         (_, Some(failure)) => Some(out_of_memory(case, gpu, failure)),
         _ => None,
     };
     let evidence = gpu.failure.iter().map(tell_failure).chain(gpu.xid.iter().map(tell_xid));
     match own {
         Some(mut own) => {
-            own.evidence.splice(..0, evidence);
+            let raised = exceptions::sentence(case).map(|it| format!("It raised {it}"));
+            own.evidence.splice(..0, evidence.chain(raised));
             *verdict = own;
         }
         None => verdict.evidence.extend(evidence),
     }
+}
+
+/// From torch's own words, for where its calls were not seen.
+pub(crate) fn told_by(exception: &PythonException) -> Option<Verdict> {
+    let said = |words| exception.reasons().any(|it| it.message.contains(words));
+    if said("CUDA out of memory") || said("CUDA error: out of memory") {
+        let summary = format!("Out of {}: torch could not allocate.", GpuMemory::Device.title());
+        return Some(
+            Verdict::new(Cause::CudaOutOfMemory, Confidence::Certain, summary).advise(USE_LESS),
+        );
+    }
+    let known = [
+        "device-side assert",
+        "illegal memory access",
+        "misaligned address",
+        "uncorrectable",
+        "launch failure",
+    ];
+    let what = known.into_iter().find(|words| said(words)).filter(|_| said("CUDA error: "))?;
+    Some(cuda_error(&what.replace("memory access", "address")))
+}
+
+/// Puts the stack of the call that failed in the traceback's place, with that one's values. The
+/// exception keeps the traceback.
+pub(super) fn lead_with_failed_call(report: &mut Report) -> Option<()> {
+    let Report { origin, timeline, verdict, .. } = report;
+    matches!(verdict.cause, Cause::CudaOutOfMemory | Cause::CudaError).then_some(())?;
+    let exception = origin.exception.as_mut().filter(|it| it.frames.is_empty())?;
+    let (failure, leading) = (origin.gpu.as_ref()?.failure.as_ref()?, origin.threads.first_mut()?);
+    let mut own = timeline.iter().rev().filter(|event| event.pid == origin.pid);
+    let mut thread = own.find_map(|event| match &event.detail {
+        Detail::Cuda(call)
+            if (&call.function, call.status) == (&failure.function, Some(failure.status)) =>
+        {
+            call.stack.as_deref().cloned()
+        }
+        _ => None,
+    })?;
+    let python = thread.frames.iter_mut().rev().filter(|it| it.kind == FrameKind::Python);
+    for (frame, raised) in python.zip(leading.frames.iter().rev()) {
+        if (&frame.file, frame.line) != (&raised.file, raised.line) {
+            break;
+        }
+        frame.locals.clone_from(&raised.locals);
+    }
+    exception.frames = std::mem::replace(leading, thread).frames;
+    Some(())
 }
 
 fn has_exited_badly(case: &Case) -> bool {
@@ -66,15 +121,12 @@ fn out_of_memory(case: &Case, gpu: &GpuUse, failure: &GpuFailure) -> Verdict {
         .because_of(failure.carried_on.then(|| carried_on.to_owned()))
         .advise(match memory {
             GpuMemory::PinnedHost => "pin less: fewer DataLoader workers, or pin_memory=False.",
-            _ => {
-                "use a smaller batch or activation checkpointing, and look in nvidia-smi for other \
-                 processes on that GPU."
-            }
+            _ => USE_LESS,
         })
 }
 
-fn cuda_error(failure: &GpuFailure) -> Verdict {
-    let name = failure.status_name.as_deref().unwrap_or_default();
+/// `name` is that of the status.
+fn cuda_error(name: &str) -> Verdict {
     let is = |word| name.to_lowercase().replace('_', "").contains(word);
     let (what, advice) = if is("uncorrectable") || is("contained") {
         ("the GPU reported an error of its hardware", CHECK_HARDWARE)
@@ -93,6 +145,8 @@ fn cuda_error(failure: &GpuFailure) -> Verdict {
         .advise(advice)
 }
 
+const USE_LESS: &str = "use a smaller batch or activation checkpointing, and look in nvidia-smi \
+    for other processes on that GPU.";
 const FIND_KERNEL: &str =
     "run with CUDA_LAUNCH_BLOCKING=1 to fail at the kernel's own line, or under compute-sanitizer.";
 const CHECK_HARDWARE: &str =

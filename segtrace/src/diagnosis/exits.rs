@@ -1,4 +1,4 @@
-//! A process that native code ended, with `exit` or with a signal to itself.
+//! A process that ended itself with no traceback: with an exit, or with a signal to itself.
 
 use super::{Case, frames};
 use crate::report::{Cause, Confidence, Verdict, names};
@@ -14,14 +14,16 @@ pub(crate) fn abrupt(case: &Case) -> Option<Verdict> {
         (signal, _) => format!("sent {signal} to its own process"),
     };
     let is_native = is_made_by_native_code(case);
-    let who = if is_native { case.culprit() } else { "the program".into() };
+    let line = frames::python_line(case.frames).map(frames::describe);
+    let who = if is_native { case.culprit() } else { line.clone().unwrap_or("the program".into()) };
     let verdict =
         Verdict::new(Cause::AbruptExit, Confidence::Certain, format!("Abrupt exit: {who} {how}."));
     Some(match is_native {
         true => verdict
             .because("Python got no exception, so `except`, `finally` and its exit handlers did not run.")
             .advise("check what that code was given: it gave up instead of returning an error."),
-        false => verdict,
+        false if line.is_some() => verdict.because("It raised no exception, so there is no traceback."),
+        false => verdict.because("No exception was seen, nor the call that made it exit."),
     })
 }
 

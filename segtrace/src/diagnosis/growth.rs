@@ -39,6 +39,12 @@ impl<'a> Growth<'a> {
             .then_some(growth)
     }
 
+    /// A process that sleeps is not sampled, so a rise across a gap may have come at its very start.
+    pub(crate) fn was_seen(&self) -> bool {
+        let between = self.from.time_ns.saturating_add(1)..self.to.time_ns;
+        self.process.memory_history.iter().any(|point| between.contains(&point.time_ns))
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.to.private_bytes.get().saturating_sub(self.from.private_bytes.get())
     }

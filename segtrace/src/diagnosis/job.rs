@@ -3,7 +3,7 @@
 
 use super::Case;
 use crate::report::{
-    Detail, Job, PointsTo, Process, RequestToEnd, Role, SignalAction, Trigger, Verdict,
+    self, Detail, Job, PointsTo, Process, RequestToEnd, Role, SignalAction, Trigger, Verdict,
 };
 
 /// Each variable of a rank's number, and the one that has the number of ranks.
@@ -15,13 +15,6 @@ const WORLD_SIZES: [(&str, &str); 5] = [
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ];
 const LOST_PEER_TYPES: [&str; 2] = ["gloo::IoException", "c10::DistNetworkError"];
-/// NCCL's watchdog throws one type for these and for the rank's own CUDA errors.
-const LOST_PEER_WORDS: [&str; 4] = [
-    "Connection closed by peer",
-    "remote process exited",
-    "Watchdog caught collective operation timeout",
-    "ncclRemoteError",
-];
 const REQUESTS_TO_END: [&str; 3] = ["SIGTERM", "SIGINT", "SIGHUP"];
 /// Slurm kills what is left of a step long after its SIGTERM has left the window.
 const SLURM_DAEMON: &str = "slurmstepd";
@@ -113,11 +106,12 @@ fn trigger(case: &Case, peers: &[&Process]) -> Option<Trigger> {
 }
 
 fn lost_peer(case: &Case) -> bool {
-    case.fault.and_then(|fault| fault.exception.as_ref()).is_some_and(|exception| {
-        let message = exception.message.as_deref().unwrap_or_default();
+    // NCCL's watchdog throws one type for these and for the rank's own CUDA errors.
+    let thrown = case.fault.and_then(|fault| fault.exception.as_ref()).is_some_and(|exception| {
         LOST_PEER_TYPES.contains(&exception.type_name.as_str())
-            || LOST_PEER_WORDS.iter().any(|words| message.contains(words))
-    })
+            || exception.message.as_deref().is_some_and(report::tells_of_lost_peer)
+    });
+    thrown || case.origin.exception.as_ref().is_some_and(|it| it.is_of_lost_peer())
 }
 
 fn was_told_to_end(case: &Case) -> bool {

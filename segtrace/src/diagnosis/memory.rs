@@ -40,6 +40,9 @@ pub(crate) fn who_used_it(case: &Case, verdict: Verdict) -> Verdict {
     };
     let alive: Vec<&Process> = case.report.processes().filter(was_alive).collect();
     let mut growths: Vec<Growth> = alive.iter().filter_map(|process| Growth::of(process)).collect();
+    if growths.iter().any(Growth::was_seen) {
+        growths.retain(|growth| growth.was_seen() || growth.is_sudden);
+    }
     growths.sort_by_key(|growth| Reverse(growth.bytes()));
     let sum = |of_workers| {
         growths

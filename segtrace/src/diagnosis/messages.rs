@@ -3,7 +3,7 @@
 use super::verdict::quoted;
 use super::{Case, exits};
 use crate::model::stderr::is_fatal_log;
-use crate::report::{Cause, Exception, Process, Verdict};
+use crate::report::{Cause, Exception, Process, PythonException, Verdict};
 
 /// What it wrote longer ago than this is not about its failure.
 const RECENT_NS: i64 = 10_000_000_000;
@@ -118,7 +118,11 @@ pub(crate) fn has_said(case: &Case, words: &str) -> bool {
 pub(crate) fn all<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a str> {
     let aborted = case.fault.and_then(|fault| fault.abort_message.as_deref());
     let thrown = case.fault.and_then(|fault| fault.exception.as_ref()?.message.as_deref());
-    recent_lines(case.origin).into_iter().chain(aborted).chain(thrown)
+    let raised = case.origin.exception.iter().flat_map(PythonException::reasons);
+    let raised = raised.flat_map(|it| [it.type_name.as_str(), &it.message]);
+    // What else it has printed, as of an error that it got over, is not why it raised.
+    let lines = recent_lines(case.origin).into_iter().filter(|_| case.origin.exception.is_none());
+    lines.chain(aborted).chain(thrown).chain(raised)
 }
 
 /// Quotes what a process said as it gave up, as its first evidence.

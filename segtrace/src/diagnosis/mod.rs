@@ -10,6 +10,7 @@ mod case;
 mod cuda;
 mod cuts;
 mod disks;
+mod exceptions;
 mod exits;
 mod frames;
 mod generated;
@@ -49,6 +50,7 @@ use crate::report::{Report, Verdict};
 
 /// The most specific first.
 const RULES: &[fn(&Case) -> Option<Verdict>] = &[
+    exceptions::raised,
     memory::out_of_memory,
     limits::signal,
     kills::killed,
@@ -77,6 +79,7 @@ const REMARKS: &[fn(&Case, &mut Verdict)] = &[
     cuda::remark,
     shortages::remark,
     versions::remark,
+    exceptions::passed_on,
     shutdown::remark,
     messages::remark,
     generated::remark,
@@ -91,6 +94,8 @@ const REMARKS: &[fn(&Case, &mut Verdict)] = &[
     disks::half_written,
     peers::ended_before,
     peers::failed_alike,
+    peers::raised_for_want_of_it,
+    peers::raised_their_own,
     peers::lost_connections,
     peers::ended_by_launcher,
     job::remark,

@@ -45,11 +45,55 @@ pub(crate) fn failed_alike(case: &Case, verdict: &mut Verdict) {
         let frame = frames::culprit(&process.fault.as_ref().and(process.threads.first())?.frames)?;
         Some((process.signal.clone(), frame.module.clone(), frame.offset))
     };
-    let Some(own) = place(case.origin) else { return };
-    let alike = case.report.fallout.iter().filter(|process| place(process).as_ref() == Some(&own));
+    let raised = |process: &'_ Process| {
+        let exception = process.exception.as_ref().filter(|it| !it.is_of_lost_peer())?;
+        let frame = process.threads.first()?.frames.first().filter(|frame| !frame.remote)?;
+        Some((exception.type_name.clone(), frame.file.clone(), frame.line))
+    };
+    let own = (place(case.origin), raised(case.origin));
+    let alike = case
+        .report
+        .fallout
+        .iter()
+        .filter(|it| own != (None, None) && (place(it), raised(it)) == own);
     let alike = listed(alike.map(|process| case.who(process.pid)), 2);
     if !alike.is_empty() {
         verdict.evidence.push(format!("The same failure then struck {alike}."));
+    }
+}
+
+/// The errors on screen are theirs, and a launcher goes by who exits first.
+pub(crate) fn raised_for_want_of_it(case: &Case, verdict: &mut Verdict) {
+    let has_lost_peer =
+        |it: &&Process| it.exception.as_ref().is_some_and(|it| it.is_of_lost_peer());
+    let is_below_launcher = |it: &&Process| it.role != Some(Role::Launcher);
+    let peers: Vec<_> =
+        case.report.fallout.iter().filter(has_lost_peer).filter(is_below_launcher).collect();
+    if peers.is_empty() || has_lost_peer(&case.origin) {
+        return;
+    }
+    let ended = |process: &Process| process.exit.as_ref().map_or(i64::MAX, |exit| exit.time_ns);
+    let has_launcher = case.ancestors().any(|it| it.role == Some(Role::Launcher));
+    let is_blamed = has_launcher && peers.iter().any(|peer| ended(peer) < ended(case.origin));
+    verdict.evidence.push(format!(
+        "{} then raised only for want of a peer: that is not the cause{}.",
+        capitalised(&several(case, &peers.iter().map(|peer| peer.pid).collect())),
+        if is_blamed { ", though the launcher names whoever exits first" } else { "" }
+    ));
+}
+
+/// An exception is timed when it shows, so a slow `finally` can hide that one of these came first.
+pub(crate) fn raised_their_own(case: &Case, verdict: &mut Verdict) {
+    let origins = case.origin.exception.as_ref().map(|it| &it.type_name);
+    let ranks = case.report.fallout.iter().filter(|it| it.role == Some(Role::Rank));
+    let own = ranks.filter(|rank| rank.rank != case.origin.rank).filter_map(|rank| {
+        let raised = rank.exception.as_ref().filter(|it| it.is_own_mistake())?;
+        (Some(&raised.type_name) != origins)
+            .then(|| format!("{} in {}", raised.type_name, case.who(rank.pid)))
+    });
+    let own = listed(own, 2);
+    if !own.is_empty() {
+        verdict.evidence.push(format!("Seen later, but no result of this: {own} (--all-threads)."));
     }
 }
 
@@ -87,8 +131,23 @@ pub(crate) fn lost_connections(case: &Case, verdict: &mut Verdict) {
 }
 
 pub(crate) fn ended_by_launcher(case: &Case, verdict: &mut Verdict) {
+    let is_own_kill = |it: &&Process| {
+        let by_itself =
+            it.sender.as_ref().is_some_and(|by| by.pid == Some(it.pid) && by.signal == "SIGKILL");
+        by_itself && it.role == Some(Role::Rank) && it.pid == case.origin.parent_pid
+    };
+    verdict.evidence.extend(case.report.fallout.iter().find(is_own_kill).map(|first| {
+        let who = capitalised(&case.who(first.pid));
+        format!(
+            "{who} did not fail: it started the ranks, and kills them and itself when one fails."
+        )
+    }));
     let ended: Vec<_> = (case.report.fallout.iter())
         .filter(|process| process.role == Some(Role::Rank) && process.fault.is_none())
+        .filter(|process| {
+            process.exception.is_none()
+                && process.sender.as_ref().is_some_and(|it| it.pid != Some(process.pid))
+        })
         .filter_map(|process| {
             let sender = process.sender.as_ref()?;
             let launcher = case.report.process(sender.pid?)?;
@@ -98,7 +157,9 @@ pub(crate) fn ended_by_launcher(case: &Case, verdict: &mut Verdict) {
             is_launcher.then_some((process.pid, sender, launcher.pid))
         })
         .collect();
-    let Some(&(_, sender, launcher)) = ended.first() else { return };
+    // The peer that the origin lost may be among them.
+    let has_lost_peer = case.origin.exception.as_ref().is_some_and(|it| it.is_of_lost_peer());
+    let Some(&(_, sender, launcher)) = ended.first().filter(|_| !has_lost_peer) else { return };
     verdict.evidence.push(format!(
         "{} did not fail: {} sent {} afterwards.",
         capitalised(&several(case, &ended.iter().map(|&(pid, ..)| pid).collect())),

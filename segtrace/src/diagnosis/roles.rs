@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::frames;
 use crate::model::program;
-use crate::report::{Process, Report, Role, names};
+use crate::report::{Frame, Process, Report, Role, names};
 
 /// The innermost launcher's variable comes first: torchrun is often started by srun or mpirun.
 const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
@@ -176,7 +176,9 @@ fn is_pool_worker(process: &Process) -> bool {
 }
 
 fn has_frame(process: &Process, name: &str, path_end: &str) -> bool {
-    process.threads.iter().any(|thread| frames::has_python(&thread.frames, name, path_end))
+    let is_own = |frame: &&Frame| !frame.remote;
+    let mut own = process.threads.iter().flat_map(|thread| &thread.frames).filter(is_own);
+    own.any(|frame| frames::has_python(std::slice::from_ref(frame), name, path_end))
 }
 
 fn is_loader_worker(process: &Process) -> bool {

@@ -1,7 +1,7 @@
 //! Calls that failed for want of something, and whether the failure followed from one.
 
 use super::verdict::capitalised;
-use super::{Case, disks, exits, limits, messages};
+use super::{Case, disks, exceptions, exits, limits, messages};
 use crate::model::evidence::Shortage;
 use crate::report::{Cause, Confidence, FailedCall, PointsTo, Verdict, units};
 
@@ -43,6 +43,12 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
                 false => (is_at_once || exits::is_plain(case)).then_some(Confidence::Likely),
             }
         }
+        Cause::PythonException if is_named(shortage) => Some(Confidence::Certain),
+        Cause::PythonException => {
+            let may_follow = case.origin.exception.as_ref().is_some_and(|it| !it.is_own_mistake());
+            (may_follow && call.time_ns.unsigned_abs() <= 2 * AT_ONCE_NS)
+                .then_some(Confidence::Likely)
+        }
         Cause::NullDereference | Cause::BadJump | Cause::InvalidAddress => {
             let gives_no_pointer =
                 matches!(shortage, Shortage::Disk | Shortage::FileSize | Shortage::Storage);
@@ -57,6 +63,7 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     let mut own = explain(case, call, shortage);
     own.confidence = own.confidence.min(confidence);
     let then = verdict.summary.split_once(": ").map_or(&*verdict.summary, |(_, what)| what);
+    let then = exceptions::sentence(case).map_or(then.to_owned(), |it| format!("it raised {it}"));
     own.evidence
         .insert(0, if exits::is_plain(case) { told } else { format!("{told} Then {then}") });
     own.evidence.extend(verdict.evidence.drain(..).filter(|it| it.starts_with("It sa")));

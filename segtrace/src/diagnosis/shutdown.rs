@@ -10,7 +10,10 @@ const PYTHON_EXITS: [&str; 4] = ["Py_FinalizeEx", "Py_Finalize", "_Py_Finalize",
 const SCRIPT_STARTS: [&str; 3] = ["<module>", "_run_module_as_main", "_find_and_load"];
 
 pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
-    let Some(failing) = case.thread.filter(|_| !case.origin.ended_itself) else { return };
+    if case.origin.ended_itself || case.origin.exception.is_some() {
+        return verdict.evidence.extend(later_fault(case));
+    }
+    let Some(failing) = case.thread else { return };
     let threads = &case.origin.threads;
     // Python waits for its other threads first. As long as they run, the work is not over.
     let is_waiting = |it: &Thread| frames::has_python(&it.frames, "_shutdown", "threading.py");
@@ -72,6 +75,13 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     if matches!(verdict.cause, Cause::NullDereference | Cause::InvalidAddress | Cause::BadJump) {
         verdict.advice = vec![advice.into()];
     }
+}
+
+/// A launcher shows that signal, and not what came before it.
+fn later_fault(case: &Case) -> Option<String> {
+    let signal = case.origin.exit.as_ref()?.signal.as_deref()?;
+    (["SIGABRT", "SIGSEGV", "SIGBUS"].contains(&signal) && case.origin.signal.is_none())
+        .then(|| format!("It died of {signal} only afterwards, while it shut down."))
 }
 
 /// Where in the stack the shutdown begins.

@@ -16,7 +16,11 @@ pub(crate) fn remark(case: &Case, verdict: &mut Verdict) {
     verdict.program = program::name(&commander.cmdline, &commander.name).to_owned();
     verdict.place = place(case, verdict.cause);
     let cause = serde_json::to_string(&verdict.cause).unwrap_or_default();
-    let signal = if verdict.cause == Cause::Unknown { case.signal } else { "" };
+    let signal = match (verdict.cause, &case.origin.exception) {
+        (Cause::PythonException, Some(exception)) => &exception.type_name,
+        (Cause::Unknown, _) => case.signal,
+        _ => "",
+    };
     let what =
         if verdict.place.is_empty() { verdict.program.clone() } else { verdict.place.join("\n") };
     verdict.signature = short_digest(&[&cause, signal, &what].join("\n"));
@@ -38,7 +42,9 @@ fn strikes_anywhere(case: &Case, cause: Cause) -> bool {
             | Cause::MappedFileTruncated
             | Cause::ResourceLimit
             | Cause::DiskFull
-    ) || matches!(case.signal, "" | "SIGKILL") && !case.origin.ended_itself
+    ) || matches!(case.signal, "" | "SIGKILL")
+        && !case.origin.ended_itself
+        && cause != Cause::PythonException
         || case.outside_sender().is_some()
 }
 
@@ -51,6 +57,12 @@ fn scope(case: &Case) -> String {
 }
 
 fn place(case: &Case, cause: Cause) -> Vec<String> {
+    if cause == Cause::PythonException {
+        let places = case.frames.first().into_iter().chain(frames::python_line(case.frames));
+        let mut places: Vec<_> = places.map(names::short_function).collect();
+        places.dedup();
+        return places;
+    }
     if strikes_anywhere(case, cause) || !case.has_failed_in_place() {
         return Vec::new();
     }

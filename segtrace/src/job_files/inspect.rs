@@ -18,6 +18,8 @@ use super::python;
 pub(crate) struct Findings {
     pub(crate) landmarks: Landmarks,
     pub(crate) gpu: GpuSymbols,
+    /// As [`python::exit_functions`] gives them.
+    pub(crate) exit_functions: Vec<(u8, u64)>,
 }
 
 pub(super) fn inspect(file: File) -> io::Result<Findings> {
@@ -33,5 +35,6 @@ pub(super) fn inspect(file: File) -> io::Result<Findings> {
             python: python::landmarks(&elf).unwrap_or_default(),
         },
         gpu: gpu_symbols::find(&elf),
+        exit_functions: python::exit_functions(&elf).unwrap_or_default(),
     })
 }

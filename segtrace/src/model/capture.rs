@@ -55,6 +55,8 @@ pub struct Capture {
     pub refused_files: Vec<OsString>,
     /// The database in which IPython keeps the cells that it has run.
     pub notebook_history: Option<String>,
+    /// Those of its variables, which no value or message may repeat.
+    pub secrets: super::secrets::KnownSecrets,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,6 +72,8 @@ pub struct ThreadCapture {
     pub python: Option<PythonThread>,
     /// Innermost first.
     pub python_frames: Vec<PythonFrame>,
+    /// The address of the one that it was handling, or that ended its program.
+    pub python_exception: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

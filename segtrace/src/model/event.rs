@@ -104,6 +104,8 @@ pub struct Identity {
 pub struct Program {
     pub cmdline: Vec<String>,
     pub environment: BTreeMap<String, String>,
+    /// The values of its variables that are secret by their names.
+    pub secrets: super::secrets::KnownSecrets,
     /// Then `cmdline` ends with [`CUT`], or is empty.
     pub arguments_cut: bool,
     pub environment_cut: bool,

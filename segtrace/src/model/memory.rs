@@ -47,8 +47,13 @@ impl Memory {
         self.bytes_from(address).split(|&byte| byte == 0).next().unwrap_or_default()
     }
 
+    /// Of the pieces.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.pieces.values().map(BytesMut::len)
+    }
+
     pub fn longest_piece(&self) -> usize {
-        self.pieces.values().map(BytesMut::len).max().unwrap_or(0)
+        self.sizes().max().unwrap_or(0)
     }
 
     /// Cuts the middle out of each piece that is longer than `most`, as the kernel side does to a

@@ -68,13 +68,13 @@ pub(crate) fn parse(mut arguments: Block, environment: Block) -> Program {
         let name = KEPT_VARIABLES.iter().find(|kept| kept.as_bytes() == name)?;
         Some(((*name).to_owned(), secrets::mask_text(&String::from_utf8_lossy(&value[1..]))))
     };
+    let variables = environment.up_to_last(|&byte| byte == 0);
     Program {
+        secrets: secrets::KnownSecrets::of_variables(strings(variables)),
         cmdline: (secrets::mask_arguments(&Vec::from_iter(strings(words))).into_iter())
             .chain((arguments.is_cut && !words.is_empty()).then(|| CUT.into()))
             .collect(),
-        environment: strings(environment.up_to_last(|&byte| byte == 0))
-            .filter_map(variable)
-            .collect(),
+        environment: strings(variables).filter_map(variable).collect(),
         arguments_cut: arguments.is_cut,
         environment_cut: environment.is_cut,
     }

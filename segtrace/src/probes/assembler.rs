@@ -184,6 +184,10 @@ impl Open {
                 let thread = record.read::<PythonThreadRecord>()?.thread;
                 self.partial.entry(tid).or_default().python = Some(thread);
             }
+            Kind::PythonException => {
+                let exception = record.read::<PointerRecord>()?.address;
+                self.partial.entry(tid).or_default().python_exception = Some(exception);
+            }
             Kind::ProbedReturn => self.probed_returns.push(record.read()?),
             Kind::AbortMessage => {
                 capture.abort_message = Some(record.read::<PointerRecord>()?.address)

@@ -59,7 +59,7 @@ impl ProcessLosses {
         }
         self.read_at = now;
         for host_pid in Vec::from_iter(self.counts.keys().flatten()) {
-            let Ok(Plain(LossCounts { counts, time })) = self.counts.get(&host_pid, 0) else {
+            let Ok(Plain(LossCounts { counts, time, .. })) = self.counts.get(&host_pid, 0) else {
                 continue;
             };
             // Only this thread removes them.

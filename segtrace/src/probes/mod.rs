@@ -193,6 +193,10 @@ impl Probes {
         std::mem::take(&mut self.libraries.new_runtimes)
     }
 
+    pub(crate) fn probe_exits(&mut self, interpreter: FileKey) {
+        self.libraries.probe_exits(interpreter);
+    }
+
     pub(crate) fn set_followed(&mut self, pid: u32, followed: bool) {
         if let Err(error) = self.kernel.set_followed(pid, followed) {
             self.kernel

@@ -15,6 +15,7 @@ use super::process::{Process, ProcessId};
 use super::tracker::Tracker;
 use crate::model::BootTime;
 use crate::model::event::MappedFile;
+use crate::model::secrets::KnownSecrets;
 use crate::report::{self, Detail};
 
 /// For each of `fallout` and `others`.
@@ -90,6 +91,8 @@ pub(crate) struct Subject<'a> {
     pub booted: Timestamp,
     /// The user who will own the report.
     pub reader: u32,
+    /// Those that the frames of `failures` held.
+    pub secrets: KnownSecrets,
 }
 
 pub(crate) fn compose(
@@ -103,8 +106,11 @@ pub(crate) fn compose(
     let OpenIncident { failures, fallout, history, booted, .. } = incident;
     let reader = if incident.is_roots { 0 } else { first.identity.uid };
     let (span, booted) = (time.back(tracker.window)..time, *booted);
+    let mut secrets = KnownSecrets::default();
+    failures.iter().for_each(|failure| secrets.extend(&failure.secrets));
     let mut record =
-        Subject { tracker, root, first, span, failures, fallout, history, booted, reader }.record();
+        Subject { tracker, root, first, span, failures, fallout, history, booted, reader, secrets }
+            .record();
     record.origin.had_other_rights = reader != first.identity.uid;
     record.notes.extend(origin.awaits_stacks.then(|| STACKS_PENDING.into()));
     incident.call_stacks.add_to(&mut record.timeline, time);
@@ -135,8 +141,19 @@ pub(crate) fn snapshot(
     let (first, history) = (tracker.processes.get(root)?, &tracker.history_of(root));
     let (failures, fallout) = (&[][..], &BTreeSet::new());
     Some(
-        Subject { tracker, root, first, span, failures, fallout, history, booted, reader: 0 }
-            .record(),
+        Subject {
+            tracker,
+            root,
+            first,
+            span,
+            failures,
+            fallout,
+            history,
+            booted,
+            reader: 0,
+            secrets: KnownSecrets::default(),
+        }
+        .record(),
     )
 }
 

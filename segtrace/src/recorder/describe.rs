@@ -5,6 +5,7 @@ use super::compose::Subject;
 use super::failure::{Failure, Kind};
 use super::process::Process;
 use super::signals::REQUESTS_TO_END;
+use crate::model::secrets::KnownSecrets;
 use crate::model::{BootTime, names};
 use crate::report::{self, Address, Exit, FailedReservation, OutOfMemory, Sender};
 
@@ -20,6 +21,9 @@ pub(crate) fn describe(process: &Process, subject: &Subject) -> report::Process 
     let since = process.visible_to(subject.reader);
     if let Some(since) = since.filter(|&since| failures.all(|it| it.time >= since)) {
         process.evidence.iter().for_each(|it| it.describe(&mut whole, since, subject));
+        let mut secrets = process.program.secrets.clone();
+        secrets.extend(&subject.secrets);
+        mask(&mut whole, &secrets);
         let point = |(time, bytes): (BootTime, u64)| report::PrivateMemory {
             time_ns: subject.offset(time),
             private_bytes: bytes.into(),
@@ -124,8 +128,37 @@ fn describe_whole(process: &Process, subject: &Subject) -> report::Process {
             status: ended.exit_code(),
             signal: ended.signal().map(names::signal),
         }),
-        ..main.map(|failure| failure.findings.clone()).unwrap_or_default()
+        ..main.map(findings).unwrap_or_default()
     }
+}
+
+/// One process can print or be sent what only another's frames show to be secret.
+fn mask(process: &mut report::Process, secrets: &KnownSecrets) {
+    let mask = |text: &mut String| *text = secrets.mask(text);
+    process.last_lines.iter_mut().chain(&mut process.earlier_errors).for_each(mask);
+    let mask_values = |frames: &mut [report::Frame]| {
+        frames.iter_mut().flat_map(|it| &mut it.locals).for_each(|it| mask(&mut it.value));
+    };
+    process.threads.iter_mut().take(1).for_each(|thread| mask_values(&mut thread.frames));
+    let mut next = process.exception.as_mut();
+    while let Some(exception) = next {
+        mask(&mut exception.message);
+        mask_values(&mut exception.frames);
+        next = exception.cause.as_deref_mut();
+    }
+}
+
+/// An exception's traceback takes the place of the stack on which it was met.
+fn findings(failure: &Failure) -> report::Process {
+    let mut findings = failure.findings.clone();
+    findings.exception.take_if(|_| !matches!(failure.kind, Kind::Exception));
+    if let (Some(exception), Some(thread)) = (&mut findings.exception, findings.threads.first_mut())
+    {
+        let (tid, name) = (thread.tid, std::mem::take(&mut thread.name));
+        let frames = std::mem::take(&mut exception.frames);
+        *thread = report::Thread { tid, name, frames, ..report::Thread::default() };
+    }
+    findings
 }
 
 fn sender(process: &Process, signal: Option<i32>, failure: Option<&Failure>) -> Option<Sender> {

@@ -54,6 +54,7 @@ impl Recorder {
             What::Executed(identity, program) => {
                 let detail = Detail::Exec { cmdline: program.cmdline.clone() };
                 let id = self.known_process(job, pid, &identity, time)?.id;
+                self.held.forget(id);
                 self.tracker.processes.start_program(id, identity, program, time);
                 self.record(id, Entry { time, pid, tid, detail });
             }
@@ -62,7 +63,9 @@ impl Recorder {
             }
             What::Exited(status) => {
                 let id = self.on_exit(pid, time, status)?;
-                return self.judge_exit(id);
+                let request = self.judge_exit(id);
+                self.on_bad_exit(id);
+                return request;
             }
             What::Captured(capture) => return self.on_capture(job, *capture, time),
             what => {
@@ -131,8 +134,10 @@ impl Recorder {
         let id = self.tracker.processes.end(pid, time, ended.status)?.id;
         // A death whose capture was lost is a failure all the same.
         if let Some(signal) = ended.signal().filter(|&signal| failure::is_fatal(signal)) {
-            let is_its_death =
-                |failure: &Failure| failure.process == id && !failure.is_reservation();
+            let is_its_death = |failure: &Failure| {
+                failure.process == id
+                    && matches!(failure.kind, Kind::Signal(_) | Kind::ExitAfterFault)
+            };
             if !self.jobs.values().flat_map(Job::all_failures).any(is_its_death) {
                 self.add_death(id, time, signal, None);
             }
@@ -189,11 +194,13 @@ impl Recorder {
             process.memory.note(time, capture.anonymous_pages);
         }
         process.evidence.iter().for_each(|evidence| evidence.name_files(&mut capture, time));
-        let (id, own_signal) = (process.id, process.last_own_signal());
+        capture.secrets = process.program.secrets.clone();
+        let id = process.id;
         let failure = match capture.trigger {
             Trigger::Fault => {
                 // With no thread, the exit will tell the signal.
                 let stop = capture.threads.first()?.stop;
+                self.take_up_exit_call(id, time);
                 self.add_death(id, BootTime(stop.time), stop.info.signal, capture.instruction())?
             }
             Trigger::Sample => return None,
@@ -203,8 +210,15 @@ impl Recorder {
             }
             Trigger::Kill => self.add_death(id, time, libc::SIGKILL, None)?,
             Trigger::ExitAfterFault => self.add_failure(id, time, Kind::ExitAfterFault)?,
-            Trigger::Exit => self.add_exit(id, time, None)?,
-            Trigger::OwnSignal => self.add_exit(id, time, Some(own_signal?))?,
+            Trigger::Exit
+            | Trigger::OwnSignal
+            | Trigger::ExitCall
+            | Trigger::Uncaught
+            | Trigger::Formatted
+            | Trigger::Interrupted => {
+                self.on_exit_capture(id, time, capture);
+                return None;
+            }
             Trigger::GpuCall => return self.on_call_stack(capture).and(None),
             Trigger::FailedReservation => {
                 let mut failures = self.jobs.values_mut().flat_map(|job| &mut job.failures);
@@ -260,6 +274,7 @@ impl Recorder {
             return;
         }
         self.pruned_at = now;
+        self.held.prune(now);
         let tracker = &mut self.tracker;
         let cutoff = |failed: Option<BootTime>| {
             failed.unwrap_or(now).min(now).back(tracker.window.saturating_add(SLACK))

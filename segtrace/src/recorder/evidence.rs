@@ -9,7 +9,7 @@ use crate::model::capture::Capture;
 use crate::model::evidence::{FailedCall, LastLines, Resources, Shortage};
 use crate::model::stderr::python_exception_in;
 use crate::model::{BootTime, names, secrets};
-use crate::report::{self, Limit, Resource};
+use crate::report::{self, Limit, PythonException, Resource};
 
 const MOST_FAILED_CALLS: usize = 16;
 /// A shortage can be behind an exit this much later: Python takes seconds to shut down.
@@ -74,19 +74,34 @@ impl Evidence {
         recent.filter_map(|call| Some((call, Shortage::of(call.name, &names::errno(call.errno))?)))
     }
 
-    /// Whether a shortage is why it exited: it said so, or gave up at once.
-    pub(crate) fn was_short_before(&self, time: BootTime) -> bool {
+    pub(crate) fn has_met_shortage(&self, time: BootTime) -> bool {
+        self.shortages(time).next().is_some()
+    }
+
+    /// Whether a shortage is why it raised or exited: it said so, or gave up at once.
+    pub(crate) fn was_short_before(
+        &self,
+        time: BootTime,
+        raised: Option<&PythonException>,
+    ) -> bool {
+        let is_own_mistake =
+            |line: &&str| python_exception_in(line).is_some_and(report::is_own_mistake);
         let is_of_memory = |limit: &Limit| limit.resource.is_of_memory();
         self.shortages(time).any(|(call, shortage)| {
             // Allocators ask for more than they need, and make do with less.
             let is_telling = shortage != Shortage::Memory || self.limits().iter().any(is_of_memory);
+            if let Some(raised) = raised {
+                let is_at_once = call.time <= time && time.since(call.time) <= AT_ONCE;
+                return raised.reasons().any(|it| shortage.is_named_in(&it.told()))
+                    || is_telling && is_at_once && !raised.is_own_mistake();
+            }
             let words = self.last_words(call.time.back(AT_ONCE));
             let is_at_once = match self.stderr.as_ref().filter(|it| it.written_at >= call.time) {
                 Some(stderr) => stderr.written_at.since(call.time) <= AT_ONCE,
                 None => time.since(call.time) <= SHUTS_DOWN_WITHIN,
             };
             words.iter().any(|line| shortage.is_named_in(line))
-                || is_telling && is_at_once && !words.iter().any(|line| is_own_mistake(line))
+                || is_telling && is_at_once && !words.iter().any(is_own_mistake)
         })
     }
 
@@ -177,14 +192,6 @@ impl Evidence {
             }
         }));
     }
-}
-
-/// Whether the line names a Python exception that no shortage leads to.
-fn is_own_mistake(line: &str) -> bool {
-    let kinds = ["Assertion", "Attribute", "Index", "Key", "Name", "Type", "Value", "ZeroDivision"];
-    python_exception_in(line)
-        .and_then(|it| it.strip_suffix("Error"))
-        .is_some_and(|it| kinds.contains(&it))
 }
 
 /// Each with its use and its limit.

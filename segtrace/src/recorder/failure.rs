@@ -3,14 +3,17 @@
 use std::sync::Weak;
 use std::time::Duration;
 
+use segtrace_common::Trigger;
 use segtrace_common::limits::STUCK_HANDLER_NS;
 
 use super::backlog::Likeness;
+use super::exits::tells_of_lost_child;
 use super::process::{Process, ProcessId};
 use super::signals::Volley;
 use crate::model::BootTime;
 use crate::model::capture::Capture;
 use crate::model::event::Reservation;
+use crate::model::secrets::KnownSecrets;
 use crate::report;
 
 /// How long after its child's death a parent can be said to repeat the signal.
@@ -29,6 +32,7 @@ pub(crate) struct ResolvedStacks {
     pub first_fault: Option<(BootTime, i32)>,
     /// Has what comes from the capture: threads, modules, the fault. The recorder adds the rest.
     pub process: report::Process,
+    pub secrets: KnownSecrets,
     pub quality: Quality,
     /// They missed a deadline. Better ones may follow, or else [`super::Recorder::keep_stacks`].
     pub will_be_retried: bool,
@@ -52,6 +56,8 @@ pub(crate) enum Kind {
     ExitAfterFault,
     /// It ended itself: with a status other than 0, or with this signal.
     Exit(Option<i32>),
+    /// The Python exception among its findings.
+    Exception,
     Reservation(Reservation),
     /// An exit with a status other than 0, after a CUDA call failed or the GPU did.
     Gpu,
@@ -66,6 +72,10 @@ pub(crate) struct Failure {
     /// False for what can only be fallout, such as a launcher's SIGKILL.
     pub may_be_origin: bool,
     pub awaits_stacks: bool,
+    /// Of the capture of an exception or an exit.
+    pub trigger: Option<Trigger>,
+    /// Those that its frames held.
+    pub secrets: KnownSecrets,
     /// When the recorder first heard of it, which is late if the collector was stopped.
     pub noticed: Option<BootTime>,
     pub will_be_retried: bool,
@@ -98,6 +108,8 @@ impl Failure {
             kind,
             may_be_origin,
             awaits_stacks: false,
+            trigger: None,
+            secrets: KnownSecrets::default(),
             noticed: None,
             capture: None,
             findings,
@@ -130,8 +142,19 @@ impl Failure {
     /// Whether its process gave up, as one does that has lost a peer or is tearing its job down.
     pub(crate) fn is_own_doing(&self, process: &Process) -> bool {
         matches!(self.kind, Kind::Exit(_))
+            || matches!(self.kind, Kind::Exception) && self.follows_another()
             || self.signal() == Some(libc::SIGKILL)
                 && process.sender_of(libc::SIGKILL) == Some(process.pid)
+    }
+
+    /// Whether its exception tells of the failure of another process.
+    pub(crate) fn follows_another(&self) -> bool {
+        self.exception().is_some_and(|exception| {
+            exception.is_of_lost_peer()
+                || exception.remote_traceback().is_some()
+                || exception.frames.first().is_some_and(report::names::is_installed)
+                    && tells_of_lost_child(exception)
+        })
     }
 
     /// How long its stacks have been in the making.
@@ -185,7 +208,7 @@ impl Failure {
 
     /// False if it turns out to be no failure.
     pub(crate) fn add_stacks(&mut self, resolved: ResolvedStacks) -> bool {
-        self.awaits_stacks = false;
+        (self.awaits_stacks, self.secrets) = (false, resolved.secrets);
         (self.quality, self.will_be_retried) = (resolved.quality, resolved.will_be_retried);
         (self.bytes, self.findings) = (weight(&resolved.process), resolved.process);
         if let (Some((time, signal)), false) = (resolved.first_fault, self.is_reservation()) {
@@ -200,11 +223,16 @@ fn weight(process: &report::Process) -> usize {
     const TEXT_BYTES: usize = 96;
     const REGISTERS_BYTES: usize = 2048;
     let frame = |it: &report::Frame| {
-        size_of_val(it) + it.function.as_ref().map_or(0, String::len) + 2 * TEXT_BYTES
+        let locals = it.locals.iter().map(|local| TEXT_BYTES + local.value.len()).sum::<usize>();
+        size_of_val(it) + it.function.as_ref().map_or(0, String::len) + 2 * TEXT_BYTES + locals
     };
     let thread = |it: &report::Thread| REGISTERS_BYTES + it.frames.iter().map(frame).sum::<usize>();
     let space = process.fault.as_ref().and_then(|fault| fault.address_space.as_ref());
+    let raised = process.exception.iter().flat_map(report::PythonException::chain);
     process.threads.iter().map(thread).sum::<usize>()
+        + raised
+            .map(|it| it.message.len() + it.frames.iter().map(frame).sum::<usize>())
+            .sum::<usize>()
         + process.modules.len() * (size_of::<report::Module>() + TEXT_BYTES)
         + space.map_or(0, |it| it.regions.len() * 2 * size_of::<report::Region>())
 }

@@ -229,6 +229,10 @@ impl OpenIncident {
             || failure.signal() == Some(libc::SIGABRT) && gave_up();
         let is_alike = || match failure.signal() {
             signal if signal != origin.signal() => false,
+            None => {
+                failure.exception().map(|it| &it.type_name)
+                    == origin.exception().map(|it| &it.type_name)
+            }
             Some(libc::SIGKILL) => process.program.cmdline == failed.program.cmdline,
             _ if failure.lacks_stacks() || origin.lacks_stacks() => {
                 process.identity.name == failed.identity.name
@@ -264,7 +268,9 @@ impl OpenIncident {
         let lost_peer = process.has_lost_a_peer_since(self.time());
         let gave_up =
             failure.signal() == Some(libc::SIGABRT) && (lost_peer || delay <= GIVE_UP_WITHIN);
+        let raised = |it: &Failure| it.exception().map(|it| it.type_name.clone());
         let is_fallout = delay <= QUIET
+            || raised(failure).is_some_and(|it| raised(self.origin()) == Some(it))
             || !failure.may_be_origin
             || failure.was_sent(process)
             || failure.is_own_doing(process)
@@ -280,6 +286,11 @@ impl OpenIncident {
         if self.settled_at.is_none() && !self.origin().is_reservation() {
             let rank = |failure: &Failure| (!is_candidate(failure), failure.order());
             self.failures.sort_by_key(rank);
+        }
+        // On a busy host, the death can be stored before its exception has been read.
+        let led_to_it = |it: &Failure| it.may_be_origin && self.origin().is_on_the_way_out_from(it);
+        if let Some(at) = self.failures.iter().position(led_to_it) {
+            self.failures.swap(0, at);
         }
     }
 

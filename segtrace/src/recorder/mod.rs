@@ -31,6 +31,7 @@ use std::time::Duration;
 
 pub(crate) use activity::usage;
 pub(crate) use compose::{Incident, JobRecord};
+pub(crate) use exits::Exceptions;
 pub(crate) use failure::{FailureId, Quality, ResolvedStacks};
 pub(crate) use following::Following;
 pub(crate) use incident::{IncidentId, Stage};
@@ -38,6 +39,7 @@ use jiff::Timestamp;
 pub(crate) use process::{Process, ProcessId};
 
 use self::backlog::Backlog;
+use self::exits::Held;
 use self::job::Job;
 use self::signals::Volley;
 use self::tracker::Tracker;
@@ -59,6 +61,10 @@ pub(crate) struct Recorder {
     /// The root that segtrace itself has started.
     launched: Option<u32>,
     backlog: Backlog,
+    exceptions: Exceptions,
+    held: Held,
+    /// For [`Self::take_requests`].
+    unasked: Vec<StackRequest>,
     /// The last that was sent.
     volley: Option<Volley>,
     failure_count: u64,
@@ -79,10 +85,24 @@ impl Recorder {
             named: BTreeMap::new(),
             launched: None,
             backlog: Backlog::default(),
+            exceptions: Exceptions::default(),
+            held: Held::default(),
+            unasked: Vec::new(),
             volley: None,
             failure_count: 0,
             pruned_at: now,
         }
+    }
+
+    pub(crate) fn reporting(self, exceptions: Exceptions) -> Self {
+        Self { exceptions, ..self }
+    }
+
+    /// The stacks that candidates for a failure, and new incidents, wait for.
+    pub(crate) fn take_requests(&mut self) -> Vec<StackRequest> {
+        let incidents = self.jobs.values_mut().filter_map(|job| job.incident.as_mut());
+        let of_calls = incidents.flat_map(|it| std::mem::take(&mut it.call_stacks.unasked));
+        self.unasked.drain(..).chain(of_calls).collect()
     }
 
     /// Processes of any other job id are told apart by their sessions.
@@ -182,7 +202,9 @@ impl Recorder {
 
     fn advance(&mut self, now: BootTime, booted: Timestamp, last: bool) -> Vec<Incident> {
         let jobs = self.jobs.values_mut();
-        let reached = jobs.flat_map(|job| job.poll(&self.tracker, now, booted, last)).collect();
+        let reached = jobs
+            .flat_map(|job| job.poll(&self.tracker, self.exceptions, now, booted, last))
+            .collect();
         let is_crowded = self.jobs.len() > MOST_FAILED_JOBS;
         self.jobs.retain(|_, job| {
             job.close_finished(now, is_crowded);

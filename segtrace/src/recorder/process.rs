@@ -61,6 +61,8 @@ pub(crate) struct Process {
     pub evidence: Option<Box<Evidence>>,
     pub memory: MemoryHistory,
     pub has_failed: bool,
+    /// An uncaught exception is why it exits.
+    pub has_raised: bool,
     pub oom_kill: Option<(String, PageUsage)>,
     /// When a connection last failed or was dropped.
     pub lost_peer: Option<BootTime>,
@@ -105,7 +107,7 @@ impl Process {
         self.identity = Identity { parent_pid: self.identity.parent_pid, ..identity };
         self.program = Arc::new(program);
         self.address_space = AddressSpace::default();
-        self.has_runtime = false;
+        (self.has_runtime, self.has_raised) = (false, false);
         self.gpu = GpuState::default();
         (self.evidence, self.memory) = Default::default();
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::compose::Incident;
+use super::exits::Exceptions;
 use super::failure::{Failure, Kind};
 use super::incident::{OpenIncident, STORE_WITHIN, SUSPICION, is_candidate};
 use super::job::Job;
@@ -19,6 +20,7 @@ impl Job {
     pub(crate) fn poll(
         &mut self,
         tracker: &Tracker,
+        exceptions: Exceptions,
         now: BootTime,
         booted: Timestamp,
         last: bool,
@@ -28,7 +30,7 @@ impl Job {
         for incident in self.earlier.iter_mut().chain(&mut self.incident) {
             self.failures.extend(incident.release_unrelated(tracker));
         }
-        self.judge_exits(&tracker.processes, now, last);
+        self.judge_exits(tracker, exceptions, now, last);
         self.failures.iter_mut().for_each(|failure| _ = failure.noticed.get_or_insert(now));
         self.clear_suspects(tracker);
         for incident in &mut self.earlier {
@@ -115,8 +117,9 @@ impl Job {
             Kind::Signal(libc::SIGKILL) => OOM_MARK_WITHIN,
             _ => Duration::ZERO,
         };
-        let ready = now.since(failure.time) >= wait
-            && (!failure.awaits_stacks || failure.known_for(now) >= STORE_WITHIN);
+        let is_read = !failure.awaits_stacks && !self.awaits_prelude_of(failure);
+        let ready =
+            now.since(failure.time) >= wait && (is_read || failure.known_for(now) >= STORE_WITHIN);
         (ready || last).then_some(index)
     }
 

@@ -7,6 +7,7 @@ mod address_space;
 #[cfg(test)]
 pub(crate) mod build;
 mod evidence;
+mod exception;
 mod fault;
 mod gpu;
 mod host;
@@ -26,6 +27,7 @@ use std::collections::BTreeMap;
 
 pub use address_space::*;
 pub use evidence::*;
+pub use exception::*;
 pub use fault::*;
 pub use gpu::*;
 pub use host::*;
@@ -51,6 +53,8 @@ pub struct Report {
     pub id: String,
     /// Starts at 1 and rises each time late fallout amends the report.
     pub revision: u32,
+    #[serde(default)]
+    pub kind: IncidentKind,
     /// When the origin failed. Every `time_ns` counts from here.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub time: Timestamp,
@@ -98,6 +102,21 @@ pub struct Report {
     /// The version of segtrace that recorded it.
     #[serde(default)]
     pub recorder_version: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum IncidentKind {
+    /// A signal, an abrupt exit or a shortage.
+    #[default]
+    Crash,
+    /// The origin has an `exception`.
+    Exception,
+    /// Nothing has failed.
+    Snapshot,
+    /// A kind of a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Report {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Count, FailedCall, FailedReservation, Fault, FileSystem, GpuUse, Limit, Module, OutOfMemory,
-    Package, PrivateMemory, Python, RequestToEnd, Sender, Thread, Usage, WrittenFile,
+    Package, PrivateMemory, Python, PythonException, RequestToEnd, Sender, Thread, Usage,
+    WrittenFile,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +57,7 @@ pub struct Process {
     pub container: u64,
     /// The fault or kill, even if a handler then exited.
     pub signal: Option<String>,
-    /// When it faulted, was killed or failed to reserve memory.
+    /// When it faulted, was killed, raised or failed to reserve memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_ns: Option<i64>,
     /// Its failure is an exit, or a signal such as SIGTERM that it sent to itself.
@@ -67,6 +68,9 @@ pub struct Process {
     pub sender: Option<Sender>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<Fault>,
+    /// The one that it failed with. Its traceback is the first thread's frames.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exception: Option<PythonException>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub out_of_memory: Option<OutOfMemory>,
     /// A reservation of shared memory that failed and was not made good.

@@ -40,6 +40,7 @@ impl Process {
         self.missing_threads += shed as u32;
         if keep == 0 {
             self.modules = Vec::new();
+            self.exception.iter_mut().for_each(super::PythonException::shed_frames);
             self.fault.iter_mut().for_each(|fault| fault.address_space = None);
         }
         shed

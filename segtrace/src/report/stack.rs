@@ -60,6 +60,13 @@ pub struct Frame {
     /// For a Python frame in a notebook: the number of its cell, as in `In [7]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cell: Option<u32>,
+    /// A Python frame's arguments and variables; for a script's top level, the globals that its
+    /// frames name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locals: Vec<Local>,
+    /// A Python frame of a worker, read from the text of the traceback that it sent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub remote: bool,
     /// A native frame in CPython's own code.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub interpreter: bool,
@@ -80,6 +87,22 @@ pub struct Frame {
     /// Frames are left out between this one and the one before it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub after_gap: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Local {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// Much as Python would print it, or else the type in angle brackets.
+    pub value: String,
+}
+
+impl Local {
+    /// Whether it tells more than its type.
+    pub fn has_value(&self) -> bool {
+        self.value.strip_prefix('<').and_then(|it| it.strip_suffix('>')) != Some(&self.type_name)
+    }
 }
 
 /// The `module` of code that belongs to no file.

@@ -74,6 +74,7 @@ pub enum Cause {
     DiskFull,
     VersionMismatch,
     AbruptExit,
+    PythonException,
     #[default]
     #[serde(other)]
     Unknown,

@@ -113,6 +113,7 @@ fn summary(verdict: &Verdict) -> String {
         Cause::DiskFull => "Disk full",
         Cause::VersionMismatch => "Version mismatch",
         Cause::AbruptExit => "Abrupt exit",
+        Cause::PythonException => "Python exception",
         Cause::Unknown => "Cause unknown",
     };
     match verdict.place.first() {

@@ -28,6 +28,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::file_cache::FileCache;
 pub use self::modules::Modules;
 use self::python::Python;
+pub use self::python::repr::repr as python_repr;
 pub(crate) use self::python::{lines as python_lines, objects as python_objects};
 use self::symbols::Symbols;
 pub(crate) use self::symbols::{DWARF_PATIENCE, Depth, build_id_of, name_later};
@@ -36,6 +37,7 @@ use self::unwind::{PhysicalFrame, Walk};
 use crate::arch::registers;
 use crate::job_files::JobFiles;
 use crate::model::capture::{Capture, ThreadCapture};
+use crate::model::secrets::KnownSecrets;
 use crate::report;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +48,10 @@ pub struct Stacks {
     pub modules: Vec<report::Module>,
     pub first_fault: Option<FirstFault>,
     pub python: Option<report::Python>,
+    /// That of the first thread, with the frames of its traceback.
+    pub exception: Option<report::PythonException>,
+    /// Those of the capture, and those that its frames hold.
+    pub secrets: KnownSecrets,
     pub packages: Vec<report::Package>,
     pub file_systems: Vec<report::FileSystem>,
     pub without_files: bool,
@@ -122,10 +128,19 @@ fn resolve_with<'a>(
         _ => thread.stop.registers,
     };
 
-    let walks: Vec<Walk> =
-        threads.iter().map(|thread| unwinder.walk(&start_of(thread), &capture.memory)).collect();
+    let first = threads.first().copied();
+    let walk = |thread: &&ThreadCapture| match capture.trigger.is_of_exception() {
+        true => Walk::default(),
+        false => unwinder.walk(&start_of(thread), &capture.memory),
+    };
+    let walks: Vec<Walk> = threads.iter().map(walk).collect();
     let symbols = Symbols::look_up_within(modules, &walks, Depth::Lines, patience);
     let mut python = Python::find(capture, modules, files.ok(), &walks);
+    let mut secrets = capture.secrets.clone();
+    let exception = python
+        .as_mut()
+        .zip(first)
+        .and_then(|(python, first)| python.lead_with(first, &mut secrets));
     let threads = threads.into_iter().zip(walks).map(|(thread, walk)| {
         let complete = walk.complete;
         let mut stack = symbols.name(walk);
@@ -142,12 +157,15 @@ fn resolve_with<'a>(
 
     let mut threads: Vec<report::Thread> = threads.collect();
     let mut listed = modules.report();
-    let has_failed =
-        failure.is_some() || matches!(capture.trigger, Trigger::Exit | Trigger::OwnSignal);
+    let has_failed = failure.is_some()
+        || exception.is_some()
+        || matches!(capture.trigger, Trigger::Exit | Trigger::ExitCall | Trigger::OwnSignal);
     let mut packages = Vec::new();
     if let (Some(failing), Ok(files), true) = (threads.first_mut(), files, has_failed) {
         imports::name_calls(&mut failing.frames, modules);
-        packages = packages::identify(&mut listed, failing, files);
+        let mut involved = failing.clone();
+        involved.frames.splice(..0, exception.iter().flat_map(|it| it.frames.iter().cloned()));
+        packages = packages::identify(&mut listed, &involved, files);
         packages::mark_old_builds(&mut listed, failing, &packages, modules);
     }
     let first_fault = failure.map(|failure| {
@@ -160,6 +178,8 @@ fn resolve_with<'a>(
     let fault = first_fault.as_ref().map(|fault| &fault.details);
     Stacks {
         threads,
+        exception,
+        secrets,
         packages,
         file_systems: files
             .map_or(Vec::new(), |files| file_systems::look_at(capture, fault, files)),

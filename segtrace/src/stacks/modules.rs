@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use segtrace_common::{FileInfo, FileKey, RED_ZONE};
+use segtrace_common::{FileInfo, FileKey, RED_ZONE, vm};
 
 use super::symbols::{find_debug_file, find_supplement};
 use super::unwind::{AddressSpace, Rule, Tables};
@@ -102,6 +102,14 @@ impl<'a> Modules<'a> {
             FIXED_PROGRAM_START => address,
             start => address - start,
         })
+    }
+
+    /// What a file of code has at `address`, where the process could not write.
+    pub fn constants_from(&self, address: u64) -> Option<&[u8]> {
+        let region = self.capture.region_at(address).filter(|it| it.flags & vm::WRITE == 0)?;
+        let module = self.files.get(&region.key?).filter(|module| !module.is_changed())?;
+        let offset = region.offset.checked_add(address - region.range.start)?;
+        module.elf().ok()?.bytes().get(usize::try_from(offset).ok()?..)
     }
 
     /// In order of address.

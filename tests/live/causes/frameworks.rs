@@ -3,7 +3,7 @@
 use segtrace_tests::report::Role;
 use segtrace_tests::{Frames, Incident, Lab, Program, assert_mentions, fixture, tools};
 
-fn python() -> Program {
+pub fn python() -> Program {
     Program::new(tools::libraries_python())
         .env("OMP_NUM_THREADS", "1")
         .env("GLOO_SOCKET_IFNAME", "lo")

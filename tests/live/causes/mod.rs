@@ -16,6 +16,7 @@ macro_rules! verdicts {
 }
 
 mod endings;
+mod exceptions;
 mod frameworks;
 mod later;
 mod libraries;

@@ -15,7 +15,26 @@ fn out_of_memory() {
     assert_eq!((incident.origin.pid, &incident.origin.signal), (lab.pid("main"), &None));
     incident.failing_thread().assert_calls(&["cudaMalloc", "allocate", "forward"]);
     assert!(incident.cuda_calls().last().unwrap().1.stack.is_some());
-    assert_mentions(&run.stderr, &["exited with status 1", "512 MiB", "768 MiB", "forward"]);
+    assert_mentions(&run.stderr, &["raised MemoryError", "512 MiB", "768 MiB"]);
+    assert_mentions(&incident.text(), &["forward"]);
+}
+
+/// As torch does it, so the call's stack has the whole traceback.
+#[test]
+fn the_failed_call_has_the_values_of_its_exception() {
+    let lab = Lab::new();
+    let incident = lab.record(job(&lab, &["step(2048)"]));
+    incident.failing_thread().assert_calls(&["cudaMalloc", "allocate", "step"]);
+    let text = incident.text();
+    assert!(text.contains("batch=2048") && !text.contains("Traceback"), "{text}");
+}
+
+#[test]
+fn an_exception_from_elsewhere_keeps_its_traceback() {
+    let lab = Lab::new();
+    let incident = lab.record(job(&lab, &["allocate(2048)", "step(0)"]));
+    incident.failing_thread().assert_calls(&["cudaMalloc", "allocate", "<module>"]);
+    assert_mentions(&incident.text(), &["Traceback", "batch=0"]);
 }
 
 /// A shortage that was made good, done without or survived is no incident.

@@ -1,6 +1,6 @@
 //! A real job of two nodes, which torchrun starts and gloo connects over a veth pair.
 
-use segtrace_tests::{Lab, Program, Running, assert_mentions, fixture, tools};
+use segtrace_tests::{Incident, Lab, Program, Running, assert_mentions, fixture, tools};
 use serde_json::{Value, json};
 
 use super::{crashes_in, export, jobs, listed, named};
@@ -67,7 +67,7 @@ fn first(job: &Value) -> Value {
     json!(["host", "rank", "cause"].map(|key| &job["first"][key]))
 }
 
-/// Three runs use one address. The survivor aborts, or only exits, or has the only incident.
+/// Three runs use one address. A crash or an exception makes the survivor abort or raise.
 #[test]
 #[ignore = "needs torch"]
 fn names_the_rank_that_failed_first() {
@@ -77,24 +77,23 @@ fn names_the_rank_that_failed_first() {
     let crashed_pid = run_job(&lab, &nodes, ["1", "crashes", "abort"]);
     run_job(&lab, &nodes, ["0", "crashes", "exit"]);
     run_job(&lab, &nodes, ["1", "raises", "abort"]);
-    let [both, origin_alone, survivor_alone] = &jobs(&lab)[..] else { panic!("{}", listed(&lab)) };
+    let [both, survivor_raises, origin_raises] = &jobs(&lab)[..] else {
+        panic!("{}", listed(&lab))
+    };
 
     assert_eq!(first(both), json!(["node-b", 1, "null-dereference"]));
     assert_eq!((&both["first"]["pid"], &both["basis"]), (&json!(crashed_pid), &json!("one-clock")));
     assert_eq!((&both["hosts"], &both["rendezvous"]), (&json!(NAMES), &json!("10.77.0.1:29500")));
     assert_eq!(both["incidents"][1]["follows"], json!({"kind": "lost-peer"}));
-    assert_eq!(first(origin_alone), json!(["node-a", 0, "null-dereference"]));
-    assert_eq!(origin_alone["silent_ranks"], json!([[1, 1]]));
-    assert_eq!(first(survivor_alone), json!(["node-a", 0, "cpp-exception"]));
-    assert_mentions(
-        &listed(&lab),
-        &[
-            "First to fail: rank 1 on node-b",
-            "First to fail: rank 0 on node-a, as far as is recorded",
-            "The only incident is of rank 0 on node-a. But it had lost a peer",
-        ],
-    );
-    assert_mentions(&lab.incidents().pop().unwrap().text(), &["It had lost a peer"]);
+    assert_eq!(first(survivor_raises), json!(["node-a", 0, "null-dereference"]));
+    assert_eq!(first(origin_raises), json!(["node-b", 1, "python-exception"]));
+    for job in [survivor_raises, origin_raises] {
+        assert_eq!(job["incidents"][1]["follows"], json!({"kind": "lost-peer"}));
+    }
+    let told = ["First to fail: rank 1 on node-b", "rank 1 on node-b, after losing a peer"];
+    assert_mentions(&listed(&lab), &told);
+    let lost_a_peer = |it: &&Incident| it.text().contains("It had lost a peer");
+    assert_eq!(lab.incidents().iter().filter(lost_a_peer).count(), 3);
 
     export(&lab, both, "both.pftrace");
     let [crash, abort] = &crashes_in(&lab.path("both.pftrace"))[..] else { panic!("not two") };

@@ -2,6 +2,9 @@
 
 mod builds;
 mod endings;
+mod exceptions;
+mod red_herrings;
+mod values;
 mod versions;
 
 use std::fs;

@@ -1,11 +1,13 @@
 //! What must hold on every interpreter.
 
 use std::io::{Write, stderr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs, panic};
 
 use segtrace_tests::report::{Gil, PythonState};
-use segtrace_tests::{Frames, Incident, Lab, Program, assert_mentions, only, tools, wait_for};
+use segtrace_tests::{
+    Frames, Incident, Lab, Program, Running, assert_mentions, only, tools, wait_for,
+};
 
 use super::{assert_as_witnessed, assert_frames, lab, python_frames, script, witnessed};
 
@@ -37,15 +39,22 @@ fn frames_match_traceback() {
 #[test]
 #[ignore = "needs every interpreter"]
 fn frames_match_traceback_on_every_version() {
-    let mut failed = Vec::new();
-    for python in env::split_paths(&tools::provided("SEGTRACE_TEST_PYTHONS")) {
-        match panic::catch_unwind(|| check_interpreter(&python)) {
-            // Not `eprintln`, which cargo hides when a test passes.
-            Ok(version) => writeln!(stderr(), "covered {version:9} {}", python.display()).unwrap(),
-            Err(_) => failed.push(python),
-        }
-    }
-    assert!(failed.is_empty(), "failed on {failed:#?}");
+    on_every_version_from((2, 7), |python| {
+        let version = check_interpreter(python);
+        // Not `eprintln`, which cargo hides when a test passes.
+        writeln!(stderr(), "covered {version:9} {}", python.display()).unwrap();
+    });
+}
+
+pub fn on_every_version_from(oldest: (u32, u32), check: fn(&Path)) {
+    let pythons = tools::provided("SEGTRACE_TEST_PYTHONS");
+    let ask = format!("import sys; sys.exit(sys.version_info < {oldest:?})");
+    let is_new_enough =
+        |it: &PathBuf| Lab::new().run(Program::new(it).args(["-c", &ask])).status == 0;
+    let pythons: Vec<_> = env::split_paths(&pythons).filter(is_new_enough).collect();
+    let failed = pythons.iter().filter(|python| panic::catch_unwind(|| check(python)).is_err());
+    let failed: Vec<_> = failed.collect();
+    assert!(failed.is_empty() && !pythons.is_empty(), "failed on {failed:#?}");
 }
 
 /// Gives the version that was covered.
@@ -54,7 +63,7 @@ fn check_interpreter(python: &Path) -> String {
     let ask = "import sys; print(sys.version.split()[0] + 't' * ('free-threading' in sys.version))";
     let version = lab.run(Program::new(python).args(["-c", ask])).success().trim().to_owned();
     let jobs = CASES.iter().map(|(words, _)| script(python, words[0]).args(&words[1..]));
-    for (incident, (_, check)) in record_each(&lab, jobs).iter().zip(CASES) {
+    for (incident, (_, check)) in record_each_on(python, &lab, jobs).iter().zip(CASES) {
         let found = incident.origin.python.as_ref().expect("the origin has no interpreter");
         let suffix = if found.free_threaded { "t" } else { "" };
         assert_eq!(found.version.clone().unwrap() + suffix, version);
@@ -66,13 +75,37 @@ fn check_interpreter(python: &Path) -> String {
 
 /// Runs each job to its one incident, all under one segtrace.
 pub fn record_each(lab: &Lab, jobs: impl Iterator<Item = Program>) -> Vec<Incident> {
+    record_each_with(lab, jobs, &[], |_| {})
+}
+
+/// For jobs that can fail sooner than a busy host examines their interpreter: segtrace examines
+/// those that are running before it says that it is watching.
+pub fn record_each_on(
+    python: &Path,
+    lab: &Lab,
+    jobs: impl Iterator<Item = Program>,
+) -> Vec<Incident> {
+    let code = "import os, time; os.write(2, b'ready'); time.sleep(200)";
+    let mut running = lab.start(Program::new(python).args(["-c", code]));
+    running.wait_for_stderr("ready");
+    record_each_with(lab, jobs, &["--pid", &running.pid().to_string()], |_| {})
+}
+
+/// `meanwhile` gets the segtrace, once the jobs have been let go.
+pub fn record_each_with(
+    lab: &Lab,
+    jobs: impl Iterator<Item = Program>,
+    options: &[&str],
+    meanwhile: impl FnOnce(&mut Running),
+) -> Vec<Incident> {
     let wait = "until [ -e go ]; do sleep 0.1; done";
     let mut jobs: Vec<_> = jobs.map(|job| lab.start(job.after(wait))).collect();
     // A job that lives on, so that segtrace is in no hurry to end.
     let idle = lab.start(Program::new("sleep").arg("200"));
     let pids = jobs.iter().chain([&idle]).flat_map(|job| ["--pid".into(), job.pid().to_string()]);
-    let _segtrace = lab.start_watching(lab.segtrace(pids));
+    let mut segtrace = lab.start_watching(lab.segtrace(pids).args(options));
     fs::write(lab.path("go"), "").unwrap();
+    meanwhile(&mut segtrace);
     let pids: Vec<_> = jobs.iter_mut().map(|job| job.wait().pid).collect();
     let mut incidents = wait_for("each job's stacks", || {
         let mut incidents = lab.incidents();

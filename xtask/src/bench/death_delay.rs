@@ -1,29 +1,49 @@
 //! How much later a process of 100 threads dies when segtrace copies its stacks.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::samples::Samples;
-use super::{Bench, Benchmark, judge};
+use super::{Bench, Benchmark, job_source, judge};
+use crate::tools::python;
 
 pub const BENCHMARK: Benchmark =
     Benchmark { name: "death-delay", needs_torch: false, programs: &[], measure };
 
 const THREADS: usize = 100;
+const LEAST_VALUES: usize = 500;
 const RUNS: usize = 15;
 const MOST_DELAY_MS: f64 = 20.0;
 
 fn measure(bench: &Bench) -> Result<bool> {
-    let job =
+    let native =
         [bench.compile("many_threads.c", "many_threads", &[&format!("-DTHREADS={THREADS}")])?];
-    let (mut unwatched, mut watched) = (Samples::new("unwatched"), Samples::new("watched"));
+    let python =
+        [python::interpreter(bench.sh)?, job_source("many_values.py"), THREADS.to_string().into()];
+    let without_values = compare(bench, &native, ["C, unwatched", "C, watched"], 0)?;
+    Ok(compare(bench, &python, ["Python, unwatched", "Python, watched"], LEAST_VALUES)?
+        && without_values)
+}
+
+fn compare(
+    bench: &Bench,
+    job: &[PathBuf],
+    labels: [&'static str; 2],
+    values: usize,
+) -> Result<bool> {
+    let [mut unwatched, mut watched] = labels.map(Samples::new);
     for _ in 0..RUNS {
-        unwatched.add(time_to_die(bench.command(&job))?);
-        watched.add(time_to_die(bench.watching(&job)?)?);
-        let taken = bench.report()?["origin"]["threads"].as_array().map_or(0, Vec::len);
+        unwatched.add(time_to_die(bench.command(job))?);
+        watched.add(time_to_die(bench.watching(job)?)?);
+        let threads = &bench.report()?["origin"]["threads"];
+        let taken = threads.as_array().map_or(0, Vec::len);
         ensure!(taken == THREADS, "segtrace took the stacks of only {taken} threads");
+        let frames = threads[0]["frames"].as_array().into_iter().flatten();
+        let taken: usize = frames.filter_map(|it| it["locals"].as_array()).map(Vec::len).sum();
+        ensure!(taken >= values, "segtrace took only {taken} values");
     }
     unwatched.print();
     watched.print();

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod background;
+mod caught;
 mod cpu;
 mod crash_loop;
 mod death_delay;
@@ -42,6 +43,7 @@ const ALL: &[Benchmark] = &[
     first_stack::BENCHMARK,
     death_delay::BENCHMARK,
     probed_call::BENCHMARK,
+    caught::BENCHMARK,
     cpu::BENCHMARK,
     cpu::PEERS,
     memory::BENCHMARK,

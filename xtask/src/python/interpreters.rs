@@ -3,10 +3,11 @@
 use std::env;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
-use xshell::{Shell, cmd};
+use anyhow::Result;
+use xshell::Shell;
 
-use crate::tools::{cache, system};
+use crate::tools::python::conda_python;
+use crate::tools::system;
 
 /// The releases that the layouts are generated from, in order. Each stands for its minor version
 /// up to itself, and the last for all later patches too: 3.7.4 moved a member of `_PyRuntime`.
@@ -31,21 +32,15 @@ pub fn all(sh: &Shell) -> Result<Vec<PathBuf>> {
 
 /// conda-forge's interpreter of a release such as `3.12.0`, or `3.14.7t` for a free-threaded one.
 pub fn conda(sh: &Shell, release: &str) -> Result<PathBuf> {
-    let prefix = cache::entry(&format!("conda-python-{release}"), |prefix| {
-        ensure!(system::find("micromamba").is_some(), "install micromamba, which fetches it");
-        let version = release.trim_end_matches('t');
-        // PyPy and GraalPy are builds of the same package.
-        let build = match minor_of(version) {
-            _ if release.ends_with('t') => "*_cp3*t".to_owned(),
-            minor @ 13.. => format!("*_cp3{minor}"),
-            _ if matches!(version, "3.7.3" | "3.8.0") => "h*".to_owned(),
-            _ => "*_cpython".to_owned(),
-        };
-        cmd!(sh, "micromamba create -qy -p {prefix} -c conda-forge python={version}={build}")
-            .run()?;
-        Ok(())
-    })?;
-    Ok(prefix.join("bin/python"))
+    let version = release.trim_end_matches('t');
+    // PyPy and GraalPy are builds of the same package.
+    let build = match minor_of(version) {
+        _ if release.ends_with('t') => "*_cp3*t".to_owned(),
+        minor @ 13.. => format!("*_cp3{minor}"),
+        _ if matches!(version, "3.7.3" | "3.8.0") => "h*".to_owned(),
+        _ => "*_cpython".to_owned(),
+    };
+    conda_python(sh, &format!("conda-python-{release}"), &[format!("python={version}={build}")])
 }
 
 pub fn minor_of(release: &str) -> u32 {

@@ -10,6 +10,18 @@ use super::interpreters::{self, LAYOUT_RELEASES};
 
 const TABLE: &str = "segtrace/src/job_files/python/layout_table.rs";
 const PROBE: &str = "xtask/src/python/offsets.c";
+/// No header has it: `PurePath` is written in Python.
+const FIND_PATH_PARTS: &str = "
+import struct, sys
+if sys.version_info[0] == 2:
+    print(0)
+else:
+    import ctypes, pathlib
+    path, head = pathlib.PurePath('a', 'b'), object.__basicsize__
+    parts = getattr(path, '_raw_paths', None) or path._parts
+    slots = ctypes.string_at(id(path) + head, pathlib.PurePath.__basicsize__ - head)
+    print(slots.index(struct.pack('P', id(parts))))
+";
 
 /// What the probe printed for one build.
 struct Column {
@@ -18,11 +30,19 @@ struct Column {
     fields: Vec<Field>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug)]
 struct Field {
     name: String,
     value: Option<u16>,
     in_debug_offsets: Option<u16>,
+}
+
+impl Field {
+    /// An offset that the interpreter states itself may move between its releases.
+    fn holds_for(&self, other: &Self) -> bool {
+        (&self.name, self.in_debug_offsets) == (&other.name, other.in_debug_offsets)
+            && (self.in_debug_offsets.is_some() || self.value == other.value)
+    }
 }
 
 pub fn write(sh: &Shell) -> Result<()> {
@@ -46,7 +66,8 @@ pub fn check(sh: &Shell) -> Result<()> {
         let column = same_minor.clone().find(|column| column.version >= build.version);
         let column = column.or(same_minor.next_back());
         let column = column.with_context(|| format!("no layout for {}", python.display()))?;
-        if let Some((ours, its)) = column.fields.iter().zip(&build.fields).find(|(a, b)| a != b) {
+        let mut pairs = column.fields.iter().zip(&build.fields);
+        if let Some((ours, its)) = pairs.find(|(ours, its)| !ours.holds_for(its)) {
             bail!("{} has {its:?}, but the table has {ours:?}", python.display());
         }
     }
@@ -69,9 +90,11 @@ fn columns(sh: &Shell) -> Result<Vec<Column>> {
 fn measure(sh: &Shell, python: &Path, force_free_threaded: bool) -> Result<Column> {
     let script = "import sysconfig; print(sysconfig.get_config_var('INCLUDEPY'))";
     let include = cmd!(sh, "{python} -c {script}").read()?;
+    let parts = cmd!(sh, "{python} -c {FIND_PATH_PARTS}").quiet().read()?;
     let folder = sh.create_temp_dir()?;
     let probe = folder.path().join("offsets");
     cmd!(sh, "cc -w -I{include} -I{include}/internal -I{include}/internal/mimalloc")
+        .arg(format!("-DPATH_PARTS_AFTER_HEAD={parts}"))
         .args(force_free_threaded.then_some("-DPy_GIL_DISABLED=1"))
         .args([PROBE.as_ref(), "-o".as_ref(), probe.as_os_str()])
         .quiet()

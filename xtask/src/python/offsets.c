@@ -19,7 +19,9 @@
 #endif
 #if SINCE(14)
 #include <internal/pycore_interpframe_structs.h>
-#elif SINCE(11)
+#endif
+#if SINCE(11)
+#include <internal/pycore_dict.h>
 #include <internal/pycore_frame.h>
 #endif
 
@@ -193,11 +195,82 @@ static void objects(void) {
 #endif
 }
 
+#if SINCE(0)
+#if !SINCE(11)
+// Objects/dict-common.h has it, which is not installed.
+struct _dictkeysobject {
+    Py_ssize_t dk_refcnt, dk_size;
+    void *dk_lookup;
+    Py_ssize_t dk_usable, dk_nentries;
+    char dk_indices[];
+};
+#endif
+#define VALUES_FIELD FIELD
+#define VALUES_PUBLIC PUBLIC
+#else
+#define VALUES_FIELD(name, ...) NONE(name)
+#define VALUES_PUBLIC(name, ...) NONE(name)
+#endif
+
+static void exceptions(void) {
+    VALUES_PUBLIC(thread_interpreter, PyThreadState, interp, thread_state.interp);
+    VALUES_PUBLIC(interpreter_sys, PyInterpreterState, sysdict, interpreter_state.sysdict);
+#if SINCE(7)
+    FIELD(thread_handled, PyThreadState, exc_info);
+    FIELD(handled_exception, _PyErr_StackItem, exc_value);
+    FIELD(handled_previous, _PyErr_StackItem, previous_item);
+#else
+    NONE(thread_handled), NONE(handled_exception), NONE(handled_previous);
+#endif
+    VALUES_FIELD(exception_arguments, PyBaseExceptionObject, args);
+    VALUES_FIELD(exception_traceback, PyBaseExceptionObject, traceback);
+    VALUES_FIELD(exception_context, PyBaseExceptionObject, context);
+    VALUES_FIELD(exception_cause, PyBaseExceptionObject, cause);
+    VALUES_FIELD(exception_size, PyOSErrorObject, myerrno);
+}
+
+static void values(void) {
+#if SINCE(11)
+    FIELD(frame_object_data, PyFrameObject, f_frame);
+    FIELD(frame_globals, _PyInterpreterFrame, f_globals);
+    PUBLIC(frame_slots, _PyInterpreterFrame, localsplus, interpreter_frame.localsplus);
+    PUBLIC(code_slot_names, PyCodeObject, co_localsplusnames, code_object.localsplusnames);
+    NONE(code_cell_names), NONE(code_free_names);
+#else
+    NONE(frame_object_data);
+    VALUES_FIELD(frame_globals, PyFrameObject, f_globals);
+    VALUES_FIELD(frame_slots, PyFrameObject, f_localsplus);
+    VALUES_FIELD(code_slot_names, PyCodeObject, co_varnames);
+    VALUES_FIELD(code_cell_names, PyCodeObject, co_cellvars);
+    VALUES_FIELD(code_free_names, PyCodeObject, co_freevars);
+#endif
+    VALUES_FIELD(code_other_names, PyCodeObject, co_names);
+
+    VALUES_PUBLIC(type_name, PyTypeObject, tp_name, type_object.tp_name);
+    VALUES_FIELD(type_flags, PyTypeObject, tp_flags);
+    VALUES_FIELD(type_base, PyTypeObject, tp_base);
+    VALUES_FIELD(type_init, PyTypeObject, tp_init);
+    VALUES_FIELD(tuple_items, PyTupleObject, ob_item);
+    VALUES_PUBLIC(dict_keys, PyDictObject, ma_keys, dict_object.ma_keys);
+    VALUES_FIELD(keys_count, PyDictKeysObject, dk_nentries);
+    VALUES_FIELD(keys_indices, PyDictKeysObject, dk_indices);
+#if SINCE(11)
+    FIELD(keys_size, PyDictKeysObject, dk_log2_index_bytes);
+    FIELD(keys_kind, PyDictKeysObject, dk_kind);
+#else
+    VALUES_FIELD(keys_size, PyDictKeysObject, dk_size);
+    NONE(keys_kind);
+#endif
+    VALUE(path_parts, SINCE(0) ? (long)sizeof(PyObject) + PATH_PARTS_AFTER_HEAD : -1);
+}
+
 int main(void) {
     VALUE(version, PY_VERSION_HEX);
     runtime();
     thread();
     frame();
     objects();
+    exceptions();
+    values();
     return 0;
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use super::{cache, system};
@@ -28,8 +28,12 @@ const LIBRARIES: &[&str] = &[
     "opencv-python==5.1.0.95",
     "pyarrow==27.0.0",
     "pybind11==2.11.1",
-    "tokenizers==1.0.1",
+    "pytest==9.2.0",
+    "tokenizers==0.23.3",
+    "transformers==5.27.1",
 ];
+/// Releases of torch whose tensors lie differently in memory, each with a NumPy of its time.
+const OLD_TORCHES: [(&str, &str); 2] = [("2.1.2", "1.26"), ("2.6.0", "2.2")];
 
 /// The interpreter behind `python3`, which may be a version manager's shell script.
 pub fn interpreter(sh: &Shell) -> Result<PathBuf> {
@@ -56,6 +60,24 @@ pub fn libraries(sh: &Shell) -> Result<PathBuf> {
     let own = PathBuf::from(site_of(folder.join("bin"))?);
     sh.write_file(own.join("borrowed.pth"), site_of(torch(sh)?)?)?;
     environment(sh, "venv-libraries", LIBRARIES)
+}
+
+/// An interpreter for each of [`OLD_TORCHES`]. conda-forge's builds need none of NVIDIA's libraries.
+pub fn old_torches(sh: &Shell) -> Result<Vec<PathBuf>> {
+    let install = |(torch, numpy)| {
+        let packages = [format!("pytorch={torch}=cpu_generic_py311*"), format!("numpy={numpy}")];
+        conda_python(sh, &format!("conda-torch-{torch}"), &packages)
+    };
+    OLD_TORCHES.into_iter().map(install).collect()
+}
+
+/// The interpreter of a cached environment that holds conda-forge's `packages`.
+pub fn conda_python(sh: &Shell, name: &str, packages: &[String]) -> Result<PathBuf> {
+    let prefix = cache::entry(name, |prefix| {
+        ensure!(system::find("micromamba").is_some(), "install micromamba, which fetches it");
+        Ok(cmd!(sh, "micromamba create -qy -p {prefix} -c conda-forge {packages...}").run()?)
+    })?;
+    Ok(prefix.join("bin/python"))
 }
 
 fn empty_environment(sh: &Shell, name: &str) -> Result<PathBuf> {

@@ -274,11 +274,13 @@ fn resolved(known: &report::Process, stacks: Stacks) -> ResolvedStacks {
             threads: stacks.threads,
             modules: stacks.modules,
             python: stacks.python,
+            exception: stacks.exception,
             packages: stacks.packages,
             file_systems: stacks.file_systems,
             fault: stacks.first_fault.map(|fault| fault.details),
             ..known.clone()
         },
+        secrets: stacks.secrets,
         quality: if stacks.without_files { Quality::Nameless } else { Quality::Named },
         will_be_retried: false,
     }

@@ -175,3 +175,22 @@ proptest! {
         prop_assert!(diagnosed(report).verdict.summary.ends_with('.'));
     }
 }
+
+/// The trainer's last sample fell in the midst of loading its dataset, and then it slept.
+#[test]
+fn a_rise_across_a_gap_yields_to_one_that_was_seen() {
+    let history = |points: &[(i64, u64)]| {
+        Vec::from_iter(points.iter().map(|&(ms, mib)| crate::report::PrivateMemory {
+            time_ns: ms * 1_000_000,
+            private_bytes: (mib << 20).into(),
+        }))
+    };
+    let mut report = build::report(process(TRAINER, 1, "python"));
+    report.origin.out_of_memory = Some(Default::default());
+    report.origin.memory_history = history(&[(-2640, 1), (-2529, 65), (0, 186)]);
+    let mut worker = process(TRAINER + 1, TRAINER, "pt_data_worker");
+    worker.memory_history = history(&[(-2579, 0), (-1327, 22), (-690, 78), (-317, 112), (-2, 132)]);
+    report.others.push(worker);
+    let report = diagnosed(report);
+    assert!(says(&report, "grew from 22 MiB to 132 MiB"), "{:?}", report.verdict);
+}

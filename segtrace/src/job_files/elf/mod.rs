@@ -1,5 +1,6 @@
 //! The one reader of ELF files. A part that is malformed counts as missing.
 
+mod pointers;
 mod symbols;
 
 use std::borrow::Cow;
@@ -103,7 +104,7 @@ impl Elf {
     }
 
     /// Where in the file the code at `address` is.
-    fn code_offset(&self, address: u64) -> Option<u64> {
+    pub fn code_offset(&self, address: u64) -> Option<u64> {
         self.code_segments().find_map(|segment| {
             let within = address.checked_sub(segment.p_vaddr(LE))?;
             let offset = segment.p_offset(LE).checked_add(within)?;

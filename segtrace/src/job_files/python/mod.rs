@@ -1,12 +1,14 @@
 //! Recognises CPython in a file of code, by its symbols and never by its name.
 
+mod exits;
 mod layout;
-mod layout_table;
+pub(crate) mod layout_table;
 mod operands;
 #[cfg(test)]
 mod tests;
 mod version;
 
+pub(crate) use exits::exit_functions;
 use segtrace_common::{PythonLandmarks, PythonLayout, PythonVariable};
 pub(crate) use version::Version;
 
@@ -64,6 +66,8 @@ impl<'file> Interpreter<'file> {
                 (2, _) => "PyString_Type",
                 _ => "PyUnicode_Type",
             })?,
+            cell_type: self.variable("PyCell_Type").unwrap_or_default(),
+            none: self.variable("_Py_NoneStruct").unwrap_or_default(),
             layout,
             ..PythonLandmarks::default()
         };

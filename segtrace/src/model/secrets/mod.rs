@@ -3,6 +3,7 @@
 //! Mask first and shorten afterwards: half a secret no longer looks like one.
 
 mod forms;
+mod known;
 mod named;
 mod names;
 #[cfg(test)]
@@ -12,7 +13,10 @@ mod values;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-const MASK: &[u8] = b"***";
+pub use self::known::KnownSecrets;
+pub(crate) use self::known::{hides_items, is_secret_variable};
+
+pub(crate) const MASK: &str = "***";
 const LONGEST_SOURCE_LINE: usize = 4096;
 const LONGEST_WORD: usize = 100;
 
@@ -64,7 +68,7 @@ fn mask(text: &[u8], syntax: Syntax) -> String {
     let (mut masked, mut done) = (Vec::new(), 0);
     for secret in secrets {
         if secret.start > done || masked.is_empty() {
-            masked.extend([&text[done..secret.start], MASK].into_iter().flatten());
+            masked.extend([&text[done..secret.start], MASK.as_bytes()].into_iter().flatten());
         }
         done = done.max(secret.end);
     }

@@ -64,6 +64,9 @@ pub(crate) struct Reach {
     pub frequency: u32,
     /// Of each followed process's stderr; with 0, none of it is read.
     pub last_lines: usize,
+    pub exceptions: bool,
+    /// Of the failing thread's Python frames.
+    pub values: bool,
 }
 
 pub(crate) fn load(reach: Reach) -> Result<Kernel> {
@@ -116,6 +119,8 @@ fn load_object(
         .override_global("WHOLE_HOST", &u32::from(reach.whole_host), true)
         .override_global("FOLLOW_ALL", &u32::from(reach.follow_all), true)
         .override_global("KEEPS_STDERR", &u32::from(reach.last_lines != 0), true)
+        .override_global("KEEPS_EXCEPTIONS", &u32::from(reach.exceptions), true)
+        .override_global("KEEPS_VALUES", &u32::from(reach.values), true)
         .override_global("AYA_LOG_LEVEL", &log_level, true)
         .map_max_entries("EVENTS", ring_bytes(EVENTS_BYTES))
         .map_max_entries("DEATHS", ring_bytes(DEATHS_BYTES))

@@ -157,6 +157,7 @@ pub(crate) fn loss_name(loss: Loss) -> &'static str {
         Loss::Samples => "samples",
         Loss::Stderr => "writes to stderr",
         Loss::FailedCalls => "failed calls",
+        Loss::PythonObjects => "Python exceptions or values",
         Loss::Processes => "processes beyond the limit",
     }
 }

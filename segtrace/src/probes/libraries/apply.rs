@@ -9,7 +9,7 @@ use segtrace_common::{CallCookie, FileKey, Landmarks, limits};
 use super::Libraries;
 use super::library::{Hold, Library};
 use super::problems::Problem;
-use super::uprobes::{Order, Target, Warning};
+use super::uprobes::{Functions, Order, Target, Warning};
 use crate::job_files::inspect::Findings;
 use crate::job_files::inspector::Inspected;
 use crate::model::files::same_content;
@@ -48,9 +48,14 @@ impl Libraries {
                 for other in judgement.to_check {
                     self.inspector.submit(library.holds[other].request(true));
                 }
+                let exits = findings.exit_functions.clone();
                 if judgement.is_believed {
                     self.withdraw(&mut library, kernel);
                     self.apply(&mut library, index, findings, kernel);
+                }
+                let is_wanted = library.wants_exit_probes && library.number.is_none();
+                if is_wanted && request.fresh_worker && !exits.is_empty() {
+                    self.attach(&mut library, index, Functions::Exits(exits));
                 }
             }
         }
@@ -69,9 +74,24 @@ impl Libraries {
                 Err(error) => self.report(Problem::NoRoomForLandmarks(format!("{error:#}")), hold),
             }
         }
-        if found.gpu.functions.is_empty() {
-            return;
+        if !found.gpu.functions.is_empty() {
+            self.attach(library, index, Functions::Gpu(found.gpu));
         }
+    }
+
+    /// Has the calls of `sys.exit` in this file probed, if it is an interpreter. Attaching holds up
+    /// every fork on the host for a moment, so it is not done for each script that passes by.
+    pub(crate) fn probe_exits(&mut self, key: FileKey) -> Option<()> {
+        let library = self.files.get_mut(&key).filter(|library| !library.wants_exit_probes)?;
+        library.believed.as_ref().filter(|(found, _)| !found.exit_functions.is_empty())?;
+        let hold = library.holds.iter().find(|hold| hold.is_exact && !hold.has_failed)?;
+        library.wants_exit_probes = true;
+        self.inspector.submit(hold.request(true));
+        Some(())
+    }
+
+    fn attach(&mut self, library: &mut Library, index: usize, functions: Functions) {
+        let (key, hold) = (library.info.key, &library.holds[index]);
         let mut numbers = (1..=u16::MAX).map(|step| self.last_number.wrapping_add(step));
         library.number = numbers.find(|number| !self.probed.contains_key(number));
         let Some(number) = library.number else {
@@ -79,7 +99,7 @@ impl Libraries {
         };
         self.last_number = number;
         self.probed.insert(number, Probed { key, detached: Vec::new() });
-        let target = Target { file: Arc::clone(&hold.file), info: hold.info, symbols: found.gpu };
+        let target = Target { file: Arc::clone(&hold.file), info: hold.info, functions };
         self.prober.order(Order::Attach(number, target));
     }
 
@@ -128,6 +148,11 @@ impl Libraries {
     }
 
     pub(crate) fn detach_hot_probe(&mut self, cookie: CallCookie) -> Option<()> {
+        if cookie.has(CallCookie::EXITS) {
+            self.probed.contains_key(&cookie.library).then_some(())?;
+            self.prober.order(Order::Detach(cookie.library));
+            return Some(());
+        }
         let (probed, function) = (self.probed.get_mut(&cookie.library)?, Function::of(cookie)?);
         (!probed.detached.contains(&function)).then(|| probed.detached.push(function))?;
         self.prober.order(Order::DetachFunction(cookie.library, cookie.function));

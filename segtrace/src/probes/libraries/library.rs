@@ -25,6 +25,8 @@ pub(super) struct Library {
     pub(super) landmarks_of: Option<u32>,
     /// Its probes' [`segtrace_common::CallCookie::library`].
     pub(super) number: Option<u16>,
+    /// A job of several processes runs this interpreter.
+    pub(super) wants_exit_probes: bool,
 }
 
 pub(super) struct Hold {

@@ -124,7 +124,7 @@ impl Libraries {
         if is_new {
             // If it was rewritten in place, its probes and landmarks now point at other things.
             self.withdraw(&mut library, kernel);
-            (library.info, library.believed) = (info, None);
+            (library.info, library.believed, library.wants_exit_probes) = (info, None, false);
             self.catalogue.begin(info.key);
         }
         if let Some(index) = index {

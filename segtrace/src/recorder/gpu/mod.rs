@@ -8,9 +8,12 @@ mod trouble;
 use std::sync::Arc;
 use std::time::Duration;
 
+use segtrace_common::Trigger;
+
 use self::calls::Calls;
 use self::stacks::CallStack;
 pub(crate) use self::stacks::ShownStacks;
+use self::trouble::Failed;
 use super::failure::{Failure, Kind};
 use super::history::Entry;
 use super::job::Job;
@@ -19,7 +22,9 @@ use super::signals::REQUESTS_TO_END;
 use super::{Recorder, StackRequest};
 use crate::model::BootTime;
 use crate::model::gpu::xid::Sighting;
-use crate::report::{Culprit, Detail, GpuFailure, GpuUse, TimedXid, XidEvent, XidMatch};
+use crate::report::{
+    Culprit, Detail, GpuFailure, GpuUse, PythonException, TimedXid, XidEvent, XidMatch,
+};
 
 /// A process can have met a fault and ended this long before its Xid is read.
 const XID_LAG: Duration = Duration::from_secs(1);
@@ -56,6 +61,22 @@ impl GpuState {
         recent.min_by_key(|(_, event)| (event.matched_by == XidMatch::Time, rank(event)))
     }
 
+    pub(crate) fn has_trouble(&self, since: BootTime) -> bool {
+        self.calls.trouble.since(since).is_some() || self.has_xid(since)
+    }
+
+    fn has_xid(&self, since: BootTime) -> bool {
+        self.xid_since(since).is_some_and(|(_, xid)| xid.points_to != Culprit::Consequence)
+    }
+
+    /// Whether its trouble is behind an exception. A shortage that was survived is behind none.
+    pub(crate) fn explains(&self, since: BootTime, exception: Option<&PythonException>) -> bool {
+        let is_cause = |failed: &Failed| {
+            failed.failure.fatal || exception.is_some_and(PythonException::may_be_of_gpu)
+        };
+        self.has_xid(since) || self.calls.trouble.since(since).is_some_and(is_cause)
+    }
+
     /// Of what happened from `since` on, with times that count from `zero`.
     pub(crate) fn describe(&self, since: BootTime, zero: BootTime) -> Option<GpuUse> {
         let failure = self.calls.trouble.since(since).map(|failed| GpuFailure {
@@ -90,8 +111,13 @@ impl Recorder {
         let is_shortage = xid.is_none() && failed.is_some_and(|failed| !failed.failure.fatal);
         let mut requests = REQUESTS_TO_END.iter().filter_map(|signal| process.signals.get(signal));
         let was_stopped = is_shortage && requests.any(|(time, _)| *time >= troubled_at);
-        // The GPU's trouble says more than the exit.
-        self.jobs.values_mut().for_each(|job| job.exits.retain(|exit| exit.process != id));
+        if process.has_raised && is_shortage {
+            return None;
+        }
+        // The GPU's trouble says more than the exit, but is judged together with an exception.
+        let is_kept =
+            |exit: &Failure| exit.process != id || exit.trigger == Some(Trigger::Uncaught);
+        self.jobs.values_mut().for_each(|job| job.exits.retain(is_kept));
         let is_its_end = |failure: &Failure| failure.process == id && !failure.is_reservation();
         if was_stopped || self.jobs.values().flat_map(Job::all_failures).any(is_its_end) {
             return None;

@@ -58,12 +58,6 @@ impl Recorder {
         gpu.stacks.push(CallStack { number, tid, began, failed, bytes, capture });
         Some(())
     }
-
-    /// The stacks that new incidents wait for.
-    pub(crate) fn take_requests(&mut self) -> Vec<StackRequest> {
-        let incidents = self.jobs.values_mut().filter_map(|job| job.incident.as_mut());
-        incidents.flat_map(|incident| std::mem::take(&mut incident.call_stacks.unasked)).collect()
-    }
 }
 
 /// A stack that is taken at a return starts in the caller. The registers that unwinding needs are
@@ -78,7 +72,7 @@ fn rewind_to_entry(capture: &mut Capture, Begun { call, .. }: &Begun) {
 /// The call stacks of one incident.
 #[derive(Default)]
 pub(crate) struct ShownStacks {
-    unasked: Vec<StackRequest>,
+    pub unasked: Vec<StackRequest>,
     shown: Vec<Shown>,
 }
 

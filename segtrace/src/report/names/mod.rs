@@ -95,8 +95,16 @@ pub(crate) fn is_installed(frame: &Frame) -> bool {
         || file.starts_with("<frozen")
         || file.contains("-packages/")
         || file.contains("/lib/python")
+        || file.contains("/lib64/python")
         || file.starts_with("<eval_with_key>")
         || is_inductors(file)
+}
+
+/// A file of `multiprocessing`, or of one of its forks.
+pub(crate) fn starts_children(file: &str) -> bool {
+    ["/multiprocessing/", "/multiprocess/", "/loky/", "/billiard/"]
+        .iter()
+        .any(|it| file.contains(it))
 }
 
 /// `torch.compile` names the files that it generates by a hash.

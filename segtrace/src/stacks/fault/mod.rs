@@ -32,6 +32,10 @@ pub(crate) fn choose<'a>(capture: &'a Capture, unwinder: &mut Unwinder) -> Optio
         | Trigger::GpuCall
         | Trigger::Sample
         | Trigger::Exit
+        | Trigger::ExitCall
+        | Trigger::Uncaught
+        | Trigger::Formatted
+        | Trigger::Interrupted
         | Trigger::OwnSignal => return None,
         Trigger::Kill => {
             let running = capture

@@ -9,7 +9,7 @@ use super::lines::Format;
 use super::objects::{Code, Objects, Text};
 use super::source::Sources;
 use crate::job_files::python::Version;
-use crate::report::{Frame, FrameKind};
+use crate::report::{Frame, FrameKind, Local};
 use crate::stacks::Entry;
 
 /// The Python frames that one call of the evaluator runs.
@@ -37,6 +37,8 @@ pub(crate) struct Namer<'a> {
     objects: Objects<'a>,
     sources: Sources<'a>,
     decoded: Decoded,
+    /// By the address of the frame.
+    pub locals: HashMap<u64, Vec<Local>>,
 }
 
 /// By the addresses of code objects.
@@ -65,7 +67,22 @@ impl<'a> Namer<'a> {
     }
 
     pub(crate) fn resume(objects: Objects<'a>, sources: Sources<'a>, decoded: Decoded) -> Self {
-        Self { objects, sources, decoded }
+        Self { objects, sources, decoded, locals: HashMap::new() }
+    }
+
+    pub(crate) fn objects(&self) -> &Objects<'a> {
+        &self.objects
+    }
+
+    /// None if its code object was not copied.
+    pub(crate) fn entry(&mut self, frame: &PythonFrame) -> Option<Entry> {
+        let code = self.code(frame.code)?;
+        let mut frames = self.name(frame, &code);
+        if let Some(locals) = self.locals.get(&frame.address) {
+            frames =
+                frames.iter().map(|it| Frame { locals: locals.clone(), ..it.clone() }).collect();
+        }
+        Some(Entry { frames, physical: None })
     }
 
     pub(crate) fn into_decoded(self) -> Decoded {
@@ -99,7 +116,7 @@ impl<'a> Namer<'a> {
                 };
                 let is_set_up = code.first_traceable.is_none_or(|first| frame.instruction >= first);
                 if is_set_up || frame.flags & PythonFrame::GENERATOR != 0 {
-                    call.entries.push(Entry { frames: self.name(frame, &code), physical: None });
+                    call.entries.extend(self.entry(frame));
                 }
             }
             let is_suspended = may_be_suspended && frame.flags & PythonFrame::SUSPENDED != 0;

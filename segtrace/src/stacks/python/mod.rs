@@ -4,10 +4,14 @@ mod evaluator;
 mod frames;
 mod gil;
 pub(crate) mod lines;
+mod locals;
 mod merge;
 mod notebook;
 pub(crate) mod objects;
 mod own_code;
+mod raised;
+mod remote;
+pub(crate) mod repr;
 mod samples;
 mod source;
 
@@ -28,6 +32,7 @@ use super::unwind::{CodeAddress, Walk};
 use crate::job_files::JobFiles;
 use crate::job_files::python::Version;
 use crate::model::capture::{Capture, ThreadCapture};
+use crate::model::secrets::KnownSecrets;
 use crate::report::{self, Frame};
 
 /// The interpreter of one captured process.
@@ -68,10 +73,26 @@ impl<'a> Python<'a> {
         };
         let namer = capture.python.as_ref().map(|runtime| {
             let elf = own_code.as_ref().and_then(|code| code.module.elf().ok());
-            let objects = Objects { capture, runtime, file: elf.map_or(&[], |elf| elf.bytes()) };
+            let file = elf.map_or(&[][..], |elf| elf.bytes());
+            let objects = Objects { capture, runtime, file, modules: Some(modules) };
             Namer::new(objects, Sources::new(capture, files))
         });
         Some(Self { capture, modules, own_code, namer, marked: HashMap::new() })
+    }
+
+    /// Has the frames of `thread` given their values, and gives its exception. Call it first.
+    pub(crate) fn lead_with(
+        &mut self,
+        thread: &ThreadCapture,
+        secrets: &mut KnownSecrets,
+    ) -> Option<report::PythonException> {
+        let namer = self.namer.as_mut()?;
+        let raised = thread.python_exception.map(|it| namer.objects().raised(it));
+        let raised = raised.unwrap_or_default();
+        let traced = raised.iter().flat_map(|exception| &exception.traceback);
+        let frames: Vec<_> = traced.chain(&thread.python_frames).copied().collect();
+        namer.locals = locals::of_frames(namer.objects(), &frames, secrets);
+        raised::describe(&raised, namer, secrets)
     }
 
     /// Marks the interpreter's native frames in `stack`, and adds the thread's Python frames.

@@ -50,7 +50,7 @@ pub enum Gap {
 
 #[derive(Debug, Default)]
 pub struct Walk {
-    /// Innermost first; never empty.
+    /// Innermost first; empty only where no stack was taken.
     pub frames: Vec<PhysicalFrame>,
     /// Whether the last frame is the first that the thread ran.
     pub complete: bool,

@@ -63,5 +63,12 @@ fn frame(frames: &[Frame], index: usize, cycles: &[Cycle], full: bool) -> Markup
             span.place { (place(frame, full)) }
             @if let Some(source) = &frame.source { span.faint[names::is_installed(frame)] { (source) } }
         }
+        @if !frame.locals.is_empty() {
+            div.locals {
+                @for local in &frame.locals {
+                    span title=(local.type_name) { span.faint { (local.name) "=" } (local.value) }
+                }
+            }
+        }
     }
 }

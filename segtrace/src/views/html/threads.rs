@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::stack::stack;
-use crate::report::{Process, Report, Thread};
+use crate::report::{Process, PythonException, Report, Thread};
 use crate::views::units;
 use crate::views::wording::threads::{self, gives_context, heading, waiting_place};
 use crate::views::wording::who;
@@ -26,10 +26,17 @@ fn process(process: &Process) -> Markup {
     let (context, rest): (Vec<_>, Vec<_>) =
         others.iter().partition(|thread| gives_context(process, thread));
     html! {
-        h3 { (heading(process, &[failing])) span.faint { ": innermost first, Python in blue" } }
+        h3 { (threads::failing_heading(process, failing)) span.faint { ": innermost first, Python in blue" } }
         (stack(failing, process.fault.is_some()))
         @if let Some(note) = process.python.as_ref().and_then(|python| python.note.as_ref()) {
             p.trouble { "(" (note) ")" }
+        }
+        @for (heading, cause) in threads::causes(process) { h3 { (heading) } (stack(&cause, false)) }
+        @for exception in process.exception.iter().flat_map(PythonException::chain) {
+            details {
+                summary { "Message of " (exception.type_name) }
+                @for line in exception.message.lines() { p.line { (line) } }
+            }
         }
         (registers(failing))
         @for thread in context {

@@ -6,11 +6,12 @@ use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::Run;
-use crate::report::Host;
+use crate::report::{Host, Trigger};
 use crate::store::Stored;
 
 /// For a clock that is not synchronised. It is the error at which the kernel gives a clock up.
 pub(crate) const ASSUMED_ERROR: SignedDuration = SignedDuration::from_secs(16);
+const TELLS_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -22,6 +23,8 @@ pub(crate) enum Basis {
     Clocks,
     /// The clocks cannot tell, but the others that may have been first followed another failure.
     Evidence,
+    /// An earlier one had only lost a peer, which told of its failure late.
+    LostPeer,
     TooClose,
 }
 
@@ -53,6 +56,13 @@ impl<'a> Run<'a> {
         let open = self.not_preceded();
         let is_own = |it: &&Stored| it.summary.job.as_ref().is_none_or(|job| job.follows.is_none());
         let own: Vec<_> = open.iter().copied().filter(is_own).collect();
+        if let Some(late) = self.late_teller(&open) {
+            return Order {
+                basis: Basis::LostPeer,
+                first: vec![late],
+                rival: open.first().copied(),
+            };
+        }
         let host = &self.incidents[0].summary.host;
         let basis = match (open.len(), own.len()) {
             _ if self.incidents.len() == 1 => Basis::OnlyIncident,
@@ -71,6 +81,15 @@ impl<'a> Run<'a> {
         };
         let others = others.iter().copied().filter(|it| !std::ptr::eq(*it, first[0]));
         Order { basis, rival: others.min_by_key(|it| lead(first[0], it)), first }
+    }
+
+    /// A rank can close its connections in a `finally`, long before it shows its exception.
+    fn late_teller(&self, earliest: &[&'a Stored]) -> Option<&'a Stored> {
+        let follows = |it: &'a Stored| it.summary.job.as_ref().and_then(|job| job.follows.as_ref());
+        earliest.iter().all(|it| follows(it) == Some(&Trigger::LostPeer)).then_some(())?;
+        let own = self.incidents.iter().copied().find(|it| follows(it).is_none())?;
+        let is_soon = lead(earliest.first()?, own) <= TELLS_WITHIN;
+        (is_soon && own.summary.signal.is_none()).then_some(own)
     }
 
     /// The incidents that no other certainly came before. The earliest is always among them.

@@ -13,7 +13,9 @@ pub(crate) fn write(page: &mut Page, report: &Report, options: &Options) {
     if !options.full {
         let is_recent =
             origin.last_lines_ns.is_some_and(|time| time >= report.window_ns.saturating_neg());
-        return write_lines(page, origin, if is_recent { LINES } else { 0 }, WIDTH - 2);
+        // They would repeat the traceback.
+        let tells_more = is_recent && origin.exception.is_none();
+        return write_lines(page, origin, if tells_more { LINES } else { 0 }, WIDTH - 2);
     }
     for process in report.processes() {
         let facts = evidence::facts(process);

@@ -1,6 +1,7 @@
 //! The part of a listing that tells, for each distributed job, who failed first.
 
 use std::collections::BTreeSet;
+use std::io::{self, Write};
 
 use jiff::SignedDuration;
 use serde::Serialize;
@@ -137,6 +138,12 @@ impl<'a> FailedJob<'a> {
                  but {other} failed {}.",
                 follows(rival).map_or("later", after)
             ),
+            Basis::LostPeer => {
+                format!(
+                    "{named}. {} was {gap} earlier, but had only lost a peer.",
+                    other.replacen("rank", "Rank", 1)
+                )
+            }
             _ if first.host.shares_clock_with(&rival.host) => {
                 format!("{named}, {gap} before {other}, by one and the same clock.")
             }
@@ -184,7 +191,7 @@ impl<'a> FailedJob<'a> {
             });
         let more = (self.silent_ranks.len() > LISTED_SPANS).then(|| "…".to_owned());
         let spans = spans.chain(more).collect::<Vec<_>>().join(", ");
-        Some(format!("No incident tells of {noun} {spans}: an exit with an error leaves none."))
+        Some(format!("No incident tells of {noun} {spans}."))
     }
 
     fn title(&self) -> String {
@@ -218,6 +225,18 @@ impl<'a> FailedJob<'a> {
         }
         page.blank();
     }
+}
+
+/// For the incident with this id, its job's part of a listing.
+pub(crate) fn write_job_of(id: &str, incidents: &[Stored], out: &mut dyn Write) -> io::Result<()> {
+    let mut page = Page::default();
+    let has_it = |job: &FailedJob| job.incidents.iter().any(|it| it.source.id == id);
+    if let Some(job) = find(incidents).into_iter().find(has_it).filter(|it| it.incidents.len() > 1)
+    {
+        page.blank();
+        job.write(Options::default(), &mut page);
+    }
+    page.write_to(out)
 }
 
 pub(crate) fn write(jobs: &[FailedJob], options: Options, page: &mut Page) {

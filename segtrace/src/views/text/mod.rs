@@ -21,6 +21,7 @@ mod timeline;
 use std::io::{self, Write};
 use std::path::Path;
 
+pub(crate) use jobs::write_job_of;
 use page::{FAINT, Line, NOTE, PLAIN, Page};
 
 use super::wording::{self, who};

@@ -8,13 +8,15 @@ use super::Options;
 use super::page::{
     FAINT, Line, NOTE, PLAIN, PYTHON, Page, WIDTH, keep_end, keep_start, widest, width,
 };
-use crate::report::{Frame, FrameKind, Thread};
+use crate::report::{Frame, FrameKind, Local, Thread};
 use crate::views::wording::frames::{self, Cycle, Row, place};
+use crate::views::wording::locals;
 use crate::views::wording::plumbing::without_plumbing;
 use crate::views::{names, units};
 
 const ROWS: usize = 15;
 const INDENT: usize = 4;
+const LOCALS_INDENT: usize = 8;
 /// What long names leave for the place beside them.
 const MIN_PLACE_WIDTH: usize = 28;
 /// The same, where a line of source follows the place.
@@ -22,12 +24,14 @@ const MIN_QUOTING_WIDTH: usize = 52;
 /// Less of a line than this tells nothing.
 const MIN_SOURCE_WIDTH: usize = 12;
 
+#[derive(Default)]
 struct Cells {
     style: Style,
     name: String,
     place: String,
     source: Option<String>,
     bracket: String,
+    locals: Vec<Local>,
 }
 
 /// `faulted`: the thread's innermost frames are where the process failed.
@@ -47,7 +51,7 @@ pub(crate) fn write(page: &mut Page, thread: &Thread, faulted: bool, options: &O
     let places = places.max(quotes).min(room - names);
     let allowed = |columns| if options.full { usize::MAX } else { columns };
 
-    for Cells { style, name, place, source, bracket } in rows {
+    for Cells { style, name, place, source, bracket, locals } in rows {
         let python = style == PYTHON;
         // A whole line without its module says more than the end of both.
         let is_wide = width(&place) > allowed(places);
@@ -71,6 +75,7 @@ pub(crate) fn write(page: &mut Page, thread: &Thread, faulted: bool, options: &O
             None => line.cell(if python { PYTHON } else { FAINT }, place, places),
         };
         page.push(line.add(NOTE, bracket));
+        write_locals(page, &locals, options);
     }
     if thread.frames.is_empty() && thread.notes.is_empty() {
         page.push(Line::indented(INDENT).add(FAINT, "(no frames)"));
@@ -80,10 +85,29 @@ pub(crate) fn write(page: &mut Page, thread: &Thread, faulted: bool, options: &O
     }
 }
 
+/// As many on a line as fit, or with `--full` one on each.
+fn write_locals(page: &mut Page, locals: &[Local], options: &Options) {
+    let (mut line, mut left) = (None::<Line>, 0);
+    for local in locals {
+        let room = if options.full { usize::MAX } else { WIDTH - LOCALS_INDENT };
+        let name = keep_start(&local.name, room / 2);
+        let value = keep_start(&local.value, room - width(&name) - 1);
+        let needed = width(&name) + 1 + width(&value);
+        if options.full || needed > left {
+            line.take().into_iter().for_each(|full| page.push(full));
+            left = WIDTH - LOCALS_INDENT;
+        }
+        let start = line.take().unwrap_or(Line::indented(LOCALS_INDENT));
+        line = Some(start.add(FAINT, name + "=").cell(PLAIN, value, 0));
+        left = left.saturating_sub(needed + 2);
+    }
+    line.into_iter().for_each(|last| page.push(last));
+}
+
 fn cells(frames: &[Frame], options: &Options) -> Vec<Cells> {
     let cycles = frames::cycles(frames);
-    let remark =
-        |name, bracket| Cells { style: FAINT, name, place: String::new(), source: None, bracket };
+    let remark = |name, bracket| Cells { style: FAINT, name, bracket, ..Cells::default() };
+    let mut telling = locals::telling(frames);
     let mut cells = Vec::new();
     for row in frames::select(frames, &cycles, if options.full { usize::MAX } else { ROWS }) {
         match row {
@@ -107,6 +131,10 @@ fn cells(frames: &[Frame], options: &Options) -> Vec<Cells> {
                         .clone()
                         .filter(|_| options.full || !names::is_installed(frame)),
                     bracket: bracket(&cycles, index..index + 1),
+                    locals: match options.full {
+                        true => frame.locals.clone(),
+                        false => telling.remove(&index).unwrap_or_default(),
+                    },
                 });
             }
         }

@@ -2,7 +2,7 @@
 
 use super::page::{FAINT, Line, NOTE, PLAIN, Page, STRONG, WIDTH, keep_end, width};
 use super::{Options, stack};
-use crate::report::{Frame, FrameKind, Process, Thread};
+use crate::report::{Frame, FrameKind, Process, PythonException, Thread};
 use crate::views::wording::threads::{self, gives_context, heading, largest_first, waiting_place};
 use crate::views::{group_by, names, units};
 
@@ -13,13 +13,21 @@ pub(crate) fn write(page: &mut Page, process: &Process, options: &Options) {
     let Some((failing, others)) = process.threads.split_first() else {
         return page.push(Line::of(NOTE, threads::NO_STACKS));
     };
-    page.paragraph(Line::default(), STRONG, &heading(process, &[failing]));
+    page.paragraph(Line::default(), STRONG, &threads::failing_heading(process, failing));
     stack::write(page, failing, process.fault.is_some(), options);
+    let causes = threads::causes(process);
+    // The first to be raised tells most.
+    for (heading, cause) in &causes[if options.full { 0 } else { causes.len().saturating_sub(1) }..]
+    {
+        page.paragraph(Line::default(), STRONG, heading);
+        stack::write(page, cause, false, options);
+    }
     if let Some(note) = process.python.as_ref().and_then(|python| python.note.as_ref()) {
         page.paragraph(Line::indented(4), NOTE, &format!("({note})"));
     }
     if options.full {
         write_registers(page, failing);
+        write_messages(page, process);
     }
     if options.all_threads {
         for threads in threads::by_stack(others) {
@@ -66,6 +74,15 @@ fn python_part(thread: &Thread, options: &Options) -> Thread {
         frames.truncate(CONTEXT_FRAMES);
     }
     Thread { frames, ..Thread::default() }
+}
+
+fn write_messages(page: &mut Page, process: &Process) {
+    for exception in process.exception.iter().flat_map(PythonException::chain) {
+        page.blank();
+        page.push(Line::of(STRONG, format!("Message of {}", exception.type_name)));
+        // The bar keeps a job's line from passing for one of the report's.
+        exception.message.lines().for_each(|it| page.push(Line::of(FAINT, "│ ").add(PLAIN, it)));
+    }
 }
 
 fn write_registers(page: &mut Page, thread: &Thread) {

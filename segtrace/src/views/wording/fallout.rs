@@ -54,7 +54,14 @@ pub(crate) fn fate(process: &Process, name: impl Fn(&Sender) -> String) -> Strin
         Some(exit) => (exit.status, exit.signal.as_deref()),
         None => (None, process.signal.as_deref()),
     };
-    let ending = ending(status, fatal);
+    let ending = match &process.exception {
+        Some(exception) => {
+            let why = if exception.is_of_lost_peer() { " (lost a peer)" } else { "" };
+            let then = process.exit.as_ref().map(|_| format!(", {}", ending(status, fatal)));
+            format!("raised {}{why}{}", exception.type_name, then.unwrap_or_default())
+        }
+        None => ending(status, fatal),
+    };
     match (&process.sender, &process.signal) {
         _ if process.out_of_memory.is_some() => "killed by the OOM killer".to_owned(),
         (Some(sender), _) if fatal == Some(&sender.signal) => {

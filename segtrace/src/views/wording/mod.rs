@@ -8,6 +8,7 @@ pub(crate) mod fit;
 pub(crate) mod frames;
 pub(crate) mod gpus;
 pub(crate) mod hottest;
+pub(crate) mod locals;
 mod machinery;
 pub(crate) mod plumbing;
 pub(crate) mod running;

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::report::{Frame, FrameKind, Gil, Process, PythonState, Thread};
+use crate::report::{Frame, FrameKind, Gil, Process, PythonException, PythonState, Thread};
 use crate::views::{group_by, names, units};
 
 pub(crate) const NO_STACKS: &str = "No stacks were recorded.";
@@ -18,6 +18,34 @@ pub(crate) fn gives_context(process: &Process, thread: &Thread) -> bool {
     let mut with_users = process.threads.iter().filter(|it| has_users(it)).take(MOST_IN_CONTEXT);
     is_main && has_python(thread) && !has_python(failing)
         || !has_users(failing) && with_users.any(|it| it.tid == thread.tid)
+}
+
+/// For the stack that a process's report leads with.
+pub(crate) fn failing_heading(process: &Process, thread: &Thread) -> String {
+    match (process.exception.as_ref().filter(|it| it.frames.is_empty()), thread.frames.first()) {
+        (Some(_), Some(frame)) if frame.remote => "Traceback, the worker's frames first".into(),
+        (Some(_), _) => "Traceback".into(),
+        (None, _) => heading(process, &[thread]),
+    }
+}
+
+/// The tracebacks that the leading stack does not have, each with a heading and as a thread.
+pub(crate) fn causes(process: &Process) -> Vec<(String, Thread)> {
+    let chain = process.exception.iter().flat_map(PythonException::chain);
+    let described = chain.filter_map(|exception| {
+        let cause = exception.cause.as_ref().filter(|cause| !cause.frames.is_empty())?;
+        let link = if exception.while_handling { "while handling" } else { "from" };
+        let heading = format!("{} was raised {link} {}", exception.type_name, cause.type_name);
+        Some((heading, Thread { frames: cause.frames.clone(), ..Thread::default() }))
+    });
+    let is_shown = |raised: &Frame| {
+        let mut leading = process.threads.iter().take(1).flat_map(|it| &it.frames);
+        leading.any(|it| (&it.file, it.line) == (&raised.file, raised.line))
+    };
+    let own = process.exception.iter().filter(|it| !it.frames.iter().all(is_shown));
+    let own = own
+        .map(|it| ("Traceback".into(), Thread { frames: it.frames.clone(), ..Thread::default() }));
+    own.chain(described).collect()
 }
 
 /// For threads that have the same stack.

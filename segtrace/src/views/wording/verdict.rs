@@ -24,6 +24,9 @@ pub(crate) fn headline(report: &Report) -> String {
 
 pub(crate) fn fate(process: &Process) -> String {
     match &process.signal {
+        None if let Some(exception) = &process.exception => {
+            format!("raised {}", exception.type_name)
+        }
         _ if process.out_of_memory.is_some() => "was killed by the OOM killer".to_owned(),
         Some(signal) if signal == "SIGKILL" => "was killed by SIGKILL".to_owned(),
         Some(signal) if process.ended_itself => format!("ended itself with {signal}"),

@@ -30,7 +30,13 @@ const FINISH_WITHIN: Duration = Duration::from_millis(500);
 pub(crate) struct Target {
     pub file: Arc<OwnedFd>,
     pub info: FileInfo,
-    pub symbols: GpuSymbols,
+    pub functions: Functions,
+}
+
+pub(crate) enum Functions {
+    Gpu(GpuSymbols),
+    /// Python's, each with its [`CallCookie::function`] and its offset.
+    Exits(Vec<(u8, u64)>),
 }
 
 /// Each names a file by [`CallCookie::library`].
@@ -125,12 +131,24 @@ impl State {
                 let Some((mut target, links)) = self.files.remove(&library) else {
                     return warnings;
                 };
-                target.symbols.functions.retain(|&(index, _)| index != function);
+                match &mut target.functions {
+                    Functions::Gpu(symbols) => symbols.functions.retain(|&(it, _)| it != function),
+                    Functions::Exits(_) => return warnings,
+                }
                 (library, target, Some(links))
             }
         };
         match self.attach(library, &target, &mut warnings) {
-            Ok(links) => _ = self.files.insert(library, (target, links)),
+            Ok(links) => {
+                if matches!(target.functions, Functions::Exits(_)) {
+                    log::debug!("probing an interpreter's sys.exit");
+                }
+                self.files.insert(library, (target, links));
+            }
+            // The report of an exit says that its stack is missing, and no other needs to.
+            Err(error) if matches!(target.functions, Functions::Exits(_)) => {
+                log::debug!("cannot probe an interpreter's sys.exit: {error:#}");
+            }
             Err(error) => warnings.push(Warning::Unprobed(library, format!("{error:#}"))),
         }
         warnings
@@ -146,21 +164,24 @@ impl State {
     ) -> Result<Links> {
         file_systems::check_file(&target.info)?;
         let program = self.program.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-        let returns_are_safe = *self.returns_are_safe.get_or_insert_with(|| {
-            let unsafe_because = return_check::check(program).err();
-            warnings.extend(unsafe_because.as_ref().map(|error| {
-                Warning::Host(format!(
-                    "return probes are off ({error:#}): CUDA calls have no status or duration"
-                ))
-            }));
-            unsafe_because.is_none()
-        });
-        let flags = if target.symbols.old_statuses { CallCookie::OLD_STATUSES } else { 0 };
-        let entries = target.symbols.functions.iter().filter_map(|&(function, offset)| {
-            let base = CallCookie { library, function, flags, ..CallCookie::default() };
-            Some((offset, Function::of(base)?.cookie(base, returns_are_safe)))
-        });
-        let returns = (entries.clone())
+        let base = CallCookie { library, ..CallCookie::default() };
+        let entries: Vec<_> = match &target.functions {
+            Functions::Exits(functions) => {
+                let cookie = |function| CallCookie { function, flags: CallCookie::EXITS, ..base };
+                functions.iter().map(|&(function, offset)| (offset, cookie(function))).collect()
+            }
+            Functions::Gpu(symbols) => {
+                let returns_are_safe =
+                    *self.returns_are_safe.get_or_insert_with(|| check_returns(program, warnings));
+                let flags = if symbols.old_statuses { CallCookie::OLD_STATUSES } else { 0 };
+                let entries = symbols.functions.iter().filter_map(|&(function, offset)| {
+                    let base = CallCookie { function, flags, ..base };
+                    Some((offset, Function::of(base)?.cookie(base, returns_are_safe)))
+                });
+                entries.collect()
+            }
+        };
+        let returns = (entries.iter().copied())
             .filter(|(_, cookie)| cookie.has(CallCookie::RETURN_PROBED))
             .map(|(offset, cookie)| {
                 (offset, CallCookie { flags: cookie.flags | CallCookie::AT_RETURN, ..cookie })
@@ -168,7 +189,7 @@ impl State {
         let path = CString::new(path_of(&*target.file).into_os_string().into_vec())?;
         let mut links = program.no_links();
         // The returns come first, so that no call is seen to begin and never to end.
-        for (points, at_return) in [(Vec::from_iter(returns), true), (entries.collect(), false)] {
+        for (points, at_return) in [(Vec::from_iter(returns), true), (entries, false)] {
             let (offsets, cookies): (Vec<u64>, Vec<u64>) = points
                 .into_iter()
                 .map(|(at, cookie)| (at, bytemuck::cast::<_, u64>(cookie)))
@@ -179,4 +200,14 @@ impl State {
         }
         Ok(links)
     }
+}
+
+fn check_returns(program: &Program, warnings: &mut Vec<Warning>) -> bool {
+    let unsafe_because = return_check::check(program).err();
+    warnings.extend(unsafe_because.as_ref().map(|error| {
+        Warning::Host(format!(
+            "return probes are off ({error:#}): CUDA calls have no status or duration"
+        ))
+    }));
+    unsafe_because.is_none()
 }

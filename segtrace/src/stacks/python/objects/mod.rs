@@ -1,14 +1,24 @@
-//! Reads strings and code objects out of captured memory, trusting none of it.
+//! Reads Python's objects out of captured memory, trusting none of it.
 
+mod arrays;
+mod classes;
+mod exceptions;
+mod slots;
 #[cfg(test)]
 mod tests;
+mod values;
+#[cfg(test)]
+mod values_tests;
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
 use segtrace_common::{PAGE_SIZE, PythonLayout, PythonRuntime, limits};
 
+pub(crate) use self::exceptions::Raised;
+pub(crate) use self::values::Value;
 use crate::model::capture::Capture;
+use crate::stacks::Modules;
 
 pub struct Objects<'a> {
     pub capture: &'a Capture,
@@ -16,6 +26,8 @@ pub struct Objects<'a> {
     /// The interpreter's file. Its static strings may lie in pages that the process never touched,
     /// which the kernel side cannot copy.
     pub file: &'a [u8],
+    /// The same goes for the names of extensions' types.
+    pub modules: Option<&'a Modules<'a>>,
 }
 
 /// A code object. What it points at can be damaged on its own.
@@ -70,10 +82,14 @@ impl<'a> Objects<'a> {
     }
 
     fn string(&self, object: u64) -> Option<Text> {
+        self.string_up_to(object, limits::PYTHON_STRING_LENGTH)
+    }
+
+    fn string_up_to(&self, object: u64, limit: u64) -> Option<Text> {
         let layout = &self.runtime.layout;
         let is_exact = self.field::<u64>(object, layout.object_type)? == self.runtime.string_type;
         if layout.string_state == PythonLayout::NONE {
-            return self.bytes(object, limits::PYTHON_STRING_LENGTH).filter(|_| is_exact).map(Text);
+            return self.bytes(object, limit).filter(|_| is_exact).map(Text);
         }
         let state: u32 = self.field(object, layout.string_state)?;
         let bits = |from: u16| state.checked_shr(from.into()).unwrap_or(0);
@@ -87,7 +103,7 @@ impl<'a> Objects<'a> {
         };
         let width @ (1 | 2 | 4) = u64::from(bits(layout.state_kind_bit) & 7) else { return None };
         let length = self.field(object, layout.string_length)?;
-        decode(&self.terminated(data, length, width, limits::PYTHON_STRING_LENGTH)?, width as usize)
+        decode(&self.terminated(data, length, width, limit)?, width as usize)
     }
 
     /// Up to `limit` of `length` items. The zero after them shows that the length is sound.
@@ -103,6 +119,11 @@ impl<'a> Objects<'a> {
     fn field<T: bytemuck::Pod>(&self, object: u64, offset: u16) -> Option<T> {
         let bytes = self.read(object.checked_add(offset.into())?, size_of::<T>() as u64)?;
         Some(bytemuck::pod_read_unaligned(&bytes))
+    }
+
+    fn words(&self, address: u64, count: u64) -> Option<Vec<u64>> {
+        let bytes = self.read(address, count.checked_mul(8)?)?;
+        Some(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }
 
     fn read(&self, address: u64, length: u64) -> Option<Cow<'a, [u8]>> {
