@@ -4,6 +4,7 @@ The failing thread has more values than segtrace copies.
 """
 
 import ctypes
+import functools
 import mmap
 import os
 import sys
@@ -23,14 +24,15 @@ def fault() -> None:
     ctypes.string_at(0)
 
 
-def make_descend() -> Callable[[int], None]:
-    lines = ["def descend(depth):"]
+def call_amid_values(callee: Callable[[], None], depth: int) -> Callable[[], None]:
+    """Each has a name of its own, because a report folds a recursion."""
+    lines = [f"def level_{depth}():"]
     lines += [f"    {name} = [str(depth) * 9, depth + 0.5, {{'{name}': depth}}]" for name in NAMES]
-    lines += ["    descend(depth - 1) if depth else fault()"]
-    scope: dict[str, Any] = {"fault": fault}
-    exec(compile("\n".join(lines), "descend.py", "exec"), scope)
-    descend: Callable[[int], None] = scope["descend"]
-    return descend
+    lines += ["    callee()"]
+    scope: dict[str, Any] = {"callee": callee, "depth": depth}
+    exec(compile("\n".join(lines), "levels.py", "exec"), scope)
+    level: Callable[[], None] = scope[f"level_{depth}"]
+    return level
 
 
 def main() -> None:
@@ -39,7 +41,7 @@ def main() -> None:
         for _ in range(1, int(sys.argv[1])):
             threading.Thread(target=threading.Event().wait).start()
         time.sleep(0.5)
-        make_descend()(FRAMES)
+        functools.reduce(call_amid_values, range(FRAMES), fault)()
     os.waitpid(child, 0)
     print(time.monotonic_ns() - fault_time.value)
 

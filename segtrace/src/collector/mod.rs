@@ -31,6 +31,7 @@ use self::sampling::rolling::Rolling;
 pub(crate) use self::settings::{Recording, Sampling, Scope, Selection, Settings, parse_span};
 pub(crate) use self::workers::WORKERS;
 use crate::host;
+use crate::host::heap;
 use crate::model::BootTime;
 use crate::model::event::{Event, JobId, What};
 use crate::probes::Probes;
@@ -71,7 +72,7 @@ pub(crate) fn block_on<T>(command: impl Future<Output = Result<T>>) -> Result<T>
 impl Collector {
     pub(crate) fn start(settings: &Settings) -> Result<Self> {
         let Settings { scope, recording, profile_every, .. } = settings;
-        upkeep::give_back_large_blocks();
+        heap::give_back_large_blocks();
         // One descriptor is held for each library.
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -118,7 +119,7 @@ impl Collector {
             say("warning: some libraries are slow to read; their calls are recorded once they are");
         }
         self.advance();
-        upkeep::give_back_memory();
+        heap::give_back_memory();
         Ok(missing)
     }
 

@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 
 use super::Collector;
 use super::sampling::Purpose;
-use super::upkeep::give_back_memory;
 use crate::diagnosis::{self, Facts, Samples};
+use crate::host::heap::give_back_memory;
 use crate::model::BootTime;
 use crate::model::capture::Capture;
 use crate::recorder::{Incident, JobRecord, ProcessId};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Collector;
+use crate::host::heap::give_back_memory;
 use crate::model::BootTime;
 use crate::service::say;
 
@@ -47,22 +48,4 @@ impl Collector {
         // Those whose exits were only late have ended by now, and are left alone.
         gone.into_iter().for_each(|pid| self.recorder.forget(pid, now));
     }
-}
-
-/// glibc keeps what is freed, such as the 15 MB that the kernel's BTF takes at the start.
-pub(crate) fn give_back_memory() {
-    // SAFETY: it only releases pages that hold nothing.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
-/// Else glibc, once it has freed a deep stack, takes all later ones from a heap that it keeps.
-pub(crate) fn give_back_large_blocks() {
-    // SAFETY: it only changes where later blocks come from.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20)
-    };
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod checks;
 pub(crate) mod gpus;
+pub(crate) mod heap;
 pub(crate) mod kernel_log;
 pub(crate) mod readiness;
 

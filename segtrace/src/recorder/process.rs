@@ -184,7 +184,8 @@ impl Process {
 
 #[derive(Debug, Default)]
 pub(crate) struct Processes {
-    by_id: BTreeMap<ProcessId, Process>,
+    /// Boxed, because rising keys leave the nodes half empty.
+    by_id: BTreeMap<ProcessId, Box<Process>>,
     live: HashMap<u32, ProcessId>,
     /// By user, oldest first.
     ended_with_evidence: HashMap<u32, VecDeque<ProcessId>>,
@@ -228,7 +229,7 @@ impl Processes {
         }
         process.identity = identity;
         self.live.insert(pid, process.id);
-        self.by_id.entry(process.id).or_insert(process)
+        self.by_id.entry(process.id).or_insert(Box::new(process))
     }
 
     pub(crate) fn start_program(
@@ -278,11 +279,11 @@ impl Processes {
     }
 
     pub(crate) fn get(&self, id: ProcessId) -> Option<&Process> {
-        self.by_id.get(&id)
+        self.by_id.get(&id).map(Box::as_ref)
     }
 
     pub(crate) fn get_mut(&mut self, id: ProcessId) -> Option<&mut Process> {
-        self.by_id.get_mut(&id)
+        self.by_id.get_mut(&id).map(Box::as_mut)
     }
 
     pub(crate) fn live_with_pid(&self, pid: u32) -> Option<&Process> {
@@ -290,18 +291,18 @@ impl Processes {
     }
 
     pub(crate) fn live_with_pid_mut(&mut self, pid: u32) -> Option<&mut Process> {
-        self.by_id.get_mut(self.live.get(&pid)?)
+        self.get_mut(*self.live.get(&pid)?)
     }
 
     pub(crate) fn all(&self) -> impl DoubleEndedIterator<Item = &Process> {
-        self.by_id.values()
+        self.by_id.values().map(Box::as_ref)
     }
 
     /// The job's processes, its root first.
     pub(crate) fn of_job(&self, root: ProcessId) -> impl Iterator<Item = &Process> {
         let is_alone = self.get(root).is_some_and(|it| !it.has_children && it.named_root.is_none());
         let last = if is_alone { root } else { ProcessId(u64::MAX) };
-        let since_root = self.by_id.range(root..=last).map(|(_, process)| process);
+        let since_root = self.by_id.range(root..=last).map(|(_, process)| &**process);
         since_root.filter(move |process| process.belongs_to(root))
     }
 

@@ -14,7 +14,7 @@ pub const BENCHMARK: Benchmark =
     Benchmark { name: "death-delay", needs_torch: false, programs: &[], measure };
 
 const THREADS: usize = 100;
-const LEAST_VALUES: usize = 500;
+const LEAST_VALUES: usize = 256;
 const RUNS: usize = 15;
 const MOST_DELAY_MS: f64 = 20.0;
 

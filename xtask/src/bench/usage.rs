@@ -93,7 +93,10 @@ impl std::fmt::Display for Cpu {
 /// The anonymous resident memory of `root` and its descendants, in MB.
 pub fn anonymous_mb(root: &Background) -> f64 {
     let kib = |pid| field(&fs::read_to_string(format!("/proc/{pid}/status")).ok()?, "RssAnon");
-    family(root.pid()).into_iter().filter_map(kib).sum::<u64>() as f64 * 1024.0 / 1e6
+    // Until its exec, a worker that is being started shows the memory of `root` as its own.
+    let words = |pid| fs::read(format!("/proc/{pid}/cmdline")).ok();
+    let is_own = |&pid: &u32| pid == root.pid() || words(pid) != words(root.pid());
+    family(root.pid()).into_iter().filter(is_own).filter_map(kib).sum::<u64>() as f64 * 1024.0 / 1e6
 }
 
 /// The memory of the BPF maps that `root` holds, in MB.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use segtrace_common::FileKey;
 use serde::{Deserialize, Serialize};
 
-use crate::collector::upkeep::give_back_memory;
+use crate::host::heap::give_back_memory;
 use crate::job_files::HeldFiles;
 use crate::model::capture::Capture;
 use crate::model::{self, User};

@@ -72,6 +72,7 @@ impl Prober {
             let _alive = alive;
             // Now, because a job may call a library as soon as it has loaded it.
             let program = Program::load(&maps);
+            crate::host::heap::give_back_memory();
             let mut state = State { program, returns_are_safe: None, files: HashMap::new() };
             for order in inbox {
                 if report.send(state.carry_out(order)).is_err() {

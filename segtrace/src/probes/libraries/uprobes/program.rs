@@ -59,6 +59,7 @@ impl Program {
         let descriptor = |name| maps.by_name.get(name).map_or(-1, AsRawFd::as_raw_fd);
         let placed = definitions.iter().map(|(name, map)| (name.as_str(), descriptor(name), map));
         object.relocate_maps(placed, &code)?;
+        object.programs.retain(|name, _| name == NAME);
         object.relocate_calls(&code)?;
 
         let key = object.programs.get(NAME).map(aya_obj::Program::function_key);
