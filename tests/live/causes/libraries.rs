@@ -33,9 +33,6 @@ verdicts! { job;
     /// NumPy's warning is the only trace of it.
     #[ignore = "needs the libraries"]
     indexes_with_nan => InvalidAddress, Certain, ["had just warned of NaN"];
-    /// It runs out of buffers, and uses a null one.
-    #[ignore = "needs the libraries"]
-    calls_openblas_from_too_many_threads => NullDereference, Certain, ["than it was built for", "fewer threads"];
     /// numba's dispatcher is not blamed.
     #[ignore = "needs the libraries"]
     indexes_out_of_range_in_numba => InvalidAddress, Certain,
@@ -99,4 +96,14 @@ fn shares_a_video_reader() {
     lab.start_watching(lab.watching(job)).wait_long();
     let text = super::unwrapped(&lab.incidents().pop().unwrap().text());
     assert_mentions(&text, &["Two threads used one video reader", "its own reader"]);
+}
+
+/// It overruns its table of buffers. Which thread meets that first, and how, differs from run to run.
+#[test]
+#[ignore = "needs the libraries"]
+fn calls_openblas_from_too_many_threads() {
+    let lab = Lab::new();
+    lab.start_watching(lab.watching(job(&lab, "calls_openblas_from_too_many_threads"))).wait_long();
+    let text = super::unwrapped(&lab.incident().text());
+    assert_mentions(&text, &["than it was built for", "fewer threads"]);
 }

@@ -26,6 +26,8 @@ enum Sign {
     File(&'static [&'static str]),
     /// Part of the path of the culprit's module.
     Module(&'static [&'static str]),
+    /// Part of the path of a module that any thread is inside: it can damage another's memory.
+    Running(&'static str),
     CompiledBy(&'static str),
     Is(&'static [Cause]),
     Forked,
@@ -49,6 +51,10 @@ impl Sign {
             }
             Self::Module(parts) => {
                 frames::culprit(case.frames).is_some_and(|it| has(it.module.as_ref(), parts))
+            }
+            Self::Running(part) => {
+                let mut frames = case.origin.threads.iter().flat_map(|it| &it.frames);
+                frames.any(|it| has(it.module.as_ref(), &[part]))
             }
             Self::CompiledBy(compiler) => generated::compiler(case) == Some(compiler),
             Self::Is(causes) => causes.contains(&cause),

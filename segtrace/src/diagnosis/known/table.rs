@@ -89,11 +89,7 @@ pub(super) const ROWS: &[Row] = &[
     },
     // BLAS and OpenMP.
     Row {
-        signs: &[
-            Is(BAD_POINTER),
-            Module(&["openblas"]),
-            Warned("precompiled NUM_THREADS exceeded"),
-        ],
+        signs: &[Is(BAD_POINTER), Running("openblas"), Warned("precompiled NUM_THREADS exceeded")],
         instead: None,
         meaning: "More threads were inside OpenBLAS at once than it was built for, as it warned on stderr.",
         advice: "call NumPy, SciPy or scikit-learn from fewer threads at once, and set OPENBLAS_NUM_THREADS=1 for them.",
