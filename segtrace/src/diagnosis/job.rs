@@ -111,7 +111,7 @@ fn lost_peer(case: &Case) -> bool {
         LOST_PEER_TYPES.contains(&exception.type_name.as_str())
             || exception.message.as_deref().is_some_and(report::tells_of_lost_peer)
     });
-    thrown || case.origin.exception.as_ref().is_some_and(|it| it.is_of_lost_peer())
+    thrown || case.origin.raised_for_lost_peer()
 }
 
 fn was_told_to_end(case: &Case) -> bool {

@@ -51,11 +51,10 @@ pub(crate) fn failed_alike(case: &Case, verdict: &mut Verdict) {
         Some((exception.type_name.clone(), frame.file.clone(), frame.line))
     };
     let own = (place(case.origin), raised(case.origin));
-    let alike = case
-        .report
-        .fallout
-        .iter()
-        .filter(|it| own != (None, None) && (place(it), raised(it)) == own);
+    if own == (None, None) {
+        return;
+    }
+    let alike = case.report.fallout.iter().filter(|it| (place(it), raised(it)) == own);
     let alike = listed(alike.map(|process| case.who(process.pid)), 2);
     if !alike.is_empty() {
         verdict.evidence.push(format!("The same failure then struck {alike}."));
@@ -64,12 +63,9 @@ pub(crate) fn failed_alike(case: &Case, verdict: &mut Verdict) {
 
 /// The errors on screen are theirs, and a launcher goes by who exits first.
 pub(crate) fn raised_for_want_of_it(case: &Case, verdict: &mut Verdict) {
-    let has_lost_peer =
-        |it: &&Process| it.exception.as_ref().is_some_and(|it| it.is_of_lost_peer());
-    let is_below_launcher = |it: &&Process| it.role != Some(Role::Launcher);
-    let peers: Vec<_> =
-        case.report.fallout.iter().filter(has_lost_peer).filter(is_below_launcher).collect();
-    if peers.is_empty() || has_lost_peer(&case.origin) {
+    let is_peer = |it: &&Process| it.raised_for_lost_peer() && it.role != Some(Role::Launcher);
+    let peers: Vec<_> = case.report.fallout.iter().filter(is_peer).collect();
+    if peers.is_empty() || case.origin.raised_for_lost_peer() {
         return;
     }
     let ended = |process: &Process| process.exit.as_ref().map_or(i64::MAX, |exit| exit.time_ns);
@@ -158,7 +154,7 @@ pub(crate) fn ended_by_launcher(case: &Case, verdict: &mut Verdict) {
         })
         .collect();
     // The peer that the origin lost may be among them.
-    let has_lost_peer = case.origin.exception.as_ref().is_some_and(|it| it.is_of_lost_peer());
+    let has_lost_peer = case.origin.raised_for_lost_peer();
     let Some(&(_, sender, launcher)) = ended.first().filter(|_| !has_lost_peer) else { return };
     verdict.evidence.push(format!(
         "{} did not fail: {} sent {} afterwards.",

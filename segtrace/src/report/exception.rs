@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Frame;
+use super::{Frame, Process};
 
 /// How Python starts the text of a traceback.
 pub(crate) const TRACEBACK_HEADING: &str = "Traceback (most recent call last):";
@@ -115,6 +115,12 @@ impl PythonException {
     pub(super) fn shed_frames(&mut self) {
         self.frames = Vec::new();
         self.cause.iter_mut().for_each(|cause| cause.shed_frames());
+    }
+}
+
+impl Process {
+    pub(crate) fn raised_for_lost_peer(&self) -> bool {
+        self.exception.as_ref().is_some_and(PythonException::is_of_lost_peer)
     }
 }
 
